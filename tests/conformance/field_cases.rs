@@ -158,6 +158,25 @@ fn a_half_weight_gradient_does_not_stall_over_many_samples() {
 }
 
 #[test]
+fn a_half_weight_gradient_keeps_its_samples_and_groups_apart_for_any_batch() {
+    for format in [Format::ChannelsFirst, Format::ChannelsLast] {
+        let device = private(|settings| settings.format = Some(format));
+        for (batch, groups, kernel, stride) in
+            [(17, 1, 3, 1), (35, 2, 3, 2), (64, 2, 1, 1), (131, 1, 1, 2)]
+        {
+            agree_with_f64(&device, |source| {
+                let side = (5 - kernel) / stride + 1;
+                let [x, weight, y_grad] =
+                    [[batch, 4, 5, 5], [6, 4 / groups, kernel, kernel], [batch, 6, side, side]]
+                        .map(|shape| source.float(shape, DType::F16));
+                let options = ConvOptions::new([stride; 2], [0; 2], [1; 2], groups);
+                read![conv2d_weight_backward(x, weight, y_grad, options)]
+            });
+        }
+    }
+}
+
+#[test]
 fn a_dilated_volume_of_one_channel_agrees_with_and_without_a_search() {
     for search in [Search::Immediate, Search::Find] {
         let device = private(|settings| settings.plans.search = search);

@@ -38,11 +38,9 @@ fn an_inference_is_at_most_120_dispatches_and_transposes_nothing() {
     a_step_takes_at_most(Task::Infer, FloatDType::F32, 120);
 }
 
-/// MIOpen picks its GEMM solver here, so a weight gradient takes four calls and a sum. Without
-/// those 212 more, the step would be within 600.
 #[test]
-fn in_bf16_a_training_step_is_at_most_740_dispatches() {
-    a_step_takes_at_most(Task::Train, FloatDType::BF16, 740);
+fn in_bf16_a_training_step_is_at_most_600_dispatches_too() {
+    a_step_takes_at_most(Task::Train, FloatDType::BF16, 600);
 }
 
 #[test]

@@ -123,7 +123,7 @@ fn at_once(
     let result = match cx.plan(&Problem::Convolution(problem.clone(), direction))? {
         Some(plan) if pieces::is_long_half_sum(problem) && plan.rounds_after_each_sample => {
             let (first, second) = (pack(cx, first, problem)?, pack(cx, second, problem)?);
-            pieces::convolve(cx, problem, direction, [&first, &second], pieces::HALF_SUM_SAMPLES)?
+            pieces::long_half_sum(cx, problem, [&first, &second])?
         }
         Some(plan) => {
             let first = pack(cx, first, problem)?;

@@ -3,11 +3,11 @@
 
 use super::{allocate, at_once};
 use crate::ops::elementwise;
-use crate::platform::{Convolution, Direction};
+use crate::platform::{Convolution, Direction, Format, Problem};
 use crate::{Context, DType, Dims, Function, Program, Result, Tensor, Tensors};
 
 /// The most samples that may be summed in a half type. The pieces' sums are added in `f32`.
-pub(super) const HALF_SUM_SAMPLES: usize = 16;
+const HALF_SUM_SAMPLES: usize = 16;
 /// The most partial weight gradients that wait to be added.
 const MOST_TERMS: usize = 8;
 
@@ -43,10 +43,8 @@ pub(super) fn convolve(
     if direction == Direction::BackwardWeight {
         let mut terms = Tensors::new();
         for (piece, of) in pieces {
-            if terms.len() == MOST_TERMS {
-                terms = sum(cx, terms, problem.dtype.compute())?;
-            }
-            terms.push(at_once(cx, &piece, direction, [&of(first), &of(second)], None)?);
+            let term = at_once(cx, &piece, direction, [&of(first), &of(second)], None)?;
+            add_term(cx, &mut terms, term)?;
         }
         return Ok(sum(cx, terms, problem.dtype)?.remove(0));
     }
@@ -58,6 +56,61 @@ pub(super) fn convolve(
         at_once(cx, &piece, direction, given, Some(of(&result)))?;
     }
     Ok(result)
+}
+
+/// The weight gradient from a packed input and output gradient, by a solver that rounds after each
+/// sample. Several short sums share a call where they can.
+pub(super) fn long_half_sum(
+    cx: &mut Context,
+    problem: &Convolution,
+    [input, output]: [&Tensor; 2],
+) -> Result<Tensor> {
+    let (mut terms, mut start, filters) = (Tensors::new(), 0, problem.weight[0]);
+    while start < problem.input[0] {
+        let left = problem.input[0] - start;
+        let sums = sums_in_one_call(cx, problem, left)?;
+        let piece = side_by_side(problem, left, sums);
+        let len = piece.input[0] * sums;
+        let given = [(input, &piece.input), (output, &piece.output)].map(|(tensor, shape)| {
+            tensor.view(|it| it.narrow(0, start, len)).reshaped(shape).expect("it is packed")
+        });
+        let all = at_once(cx, &piece, Direction::BackwardWeight, given.each_ref(), None)?;
+        for index in 0..sums {
+            add_term(cx, &mut terms, all.view(|it| it.narrow(0, index * filters, filters)))?;
+        }
+        start += len;
+    }
+    Ok(sum(cx, terms, problem.dtype)?.remove(0))
+}
+
+fn sums_in_one_call(cx: &mut Context, problem: &Convolution, left: usize) -> Result<usize> {
+    let sums = left.div_ceil(HALF_SUM_SAMPLES).min(MOST_TERMS);
+    if sums == 1 || problem.format != Format::ChannelsFirst {
+        return Ok(1);
+    }
+    // Only the same kind of solver will do: for groups, the next in line can be a naive one.
+    let grouped =
+        Problem::Convolution(side_by_side(problem, left, sums), Direction::BackwardWeight);
+    Ok(if cx.plan(&grouped)?.is_some_and(|it| it.rounds_after_each_sample) { sums } else { 1 })
+}
+
+/// A problem with `sums` short sums over the next of the `left` samples. In channels-first memory,
+/// neighbouring samples are also one sample's groups of channels, and each group has its own weights.
+fn side_by_side(problem: &Convolution, left: usize, sums: usize) -> Convolution {
+    let mut piece = problem.clone();
+    for shape in [&mut piece.input, &mut piece.output] {
+        (shape[0], shape[1]) = ((left / sums).min(HALF_SUM_SAMPLES), shape[1] * sums);
+    }
+    (piece.weight[0], piece.groups) = (piece.weight[0] * sums, piece.groups * sums);
+    piece
+}
+
+fn add_term(cx: &mut Context, terms: &mut Tensors, term: Tensor) -> Result<()> {
+    if terms.len() == MOST_TERMS {
+        *terms = sum(cx, std::mem::take(terms), term.dtype().compute())?;
+    }
+    terms.push(term);
+    Ok(())
 }
 
 /// Adds tensors in one launch, and rounds only their total to `dtype`.
