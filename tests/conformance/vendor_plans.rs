@@ -68,6 +68,21 @@ fn convolution_bias_norm_and_relu_are_one_plan() {
 }
 
 #[test]
+fn a_fused_relu_keeps_nan_and_infinity() {
+    for dtype in [F32, DType::F16, DType::BF16] {
+        let stats = counted(|source| {
+            let [x, weight] = [[2, 8, 9, 9], [8, 8, 3, 3]].map(|it| source.float(it, dtype));
+            let special = |unit| if unit < 0.5 { f64::NAN } else { f64::INFINITY };
+            read![relu(convolve(x, weight, Some(source.float_with([8], dtype, special))))]
+        });
+        assert_fused(
+            &stats,
+            if dtype == F32 { &["gfx1030", "gfx90a", "sm_90"] } else { &["sm_90"] },
+        );
+    }
+}
+
+#[test]
 fn a_grouped_convolution_is_never_given_to_a_miopen_fusion_plan() {
     let stats = counted(|source| {
         let (x, weight) = (source.float([2, 8, 9, 9], F32), source.float([8, 2, 3, 3], F32));

@@ -71,7 +71,7 @@ fn check(architecture: &str, refusals: Refusals) {
     norm(F32).is("plan", &[]);
     // Four kernels widen the parameters, since MIOpen refuses them in a half type.
     norm(F16).is("plan, kernel, kernel, kernel, kernel", &[]);
-    norm(BF16).is("kernel", &[UNKNOWN_ERROR]);
+    norm(BF16).is("kernel", &["fused-norm-bf16"]);
 }
 
 #[test]

@@ -8,9 +8,7 @@ use burn::tensor::ops::{ConvOptions, ConvTransposeOptions};
 
 use crate::harness::{Source, View};
 use crate::layers::{CONV, Conv, inference_norm, training_norm};
-use crate::route::{
-    INTERNAL_ERROR, NOT_IMPLEMENTED, UNKNOWN_ERROR, UNSUPPORTED, first, forward, last, training,
-};
+use crate::route::{INTERNAL_ERROR, NOT_IMPLEMENTED, UNSUPPORTED, first, forward, last, training};
 
 const DIRECTIONS: &str = "convolution, data gradient, weight gradient";
 const BOTH_NORMS: &str = "training norm, norm gradient";
@@ -108,7 +106,7 @@ fn a_channels_last_training_norm_runs_on_miopen_unless_it_refuses_the_plane() {
 fn a_half_training_norm_is_fused_with_its_relu_only_forwards() {
     let rectified = |dtype| move |source: &mut Source| relu(norm([4, 3, 4, 4], dtype)(source));
     training(first, rectified(F16)).is("plan, norm gradient", &["fused-half-gradient"]);
-    training(first, rectified(BF16)).is(BOTH_NORMS, &[UNKNOWN_ERROR, "fused-half-gradient"]);
+    training(first, rectified(BF16)).is(BOTH_NORMS, &["fused-norm-bf16", "fused-half-gradient"]);
 }
 
 #[test]

@@ -12,6 +12,7 @@ use crate::store::Choice;
 pub struct HipLibrary {
     pub miopen: miopen::Handle,
     pub rocblas: rocblas::Handle,
+    miopen_version: [usize; 3],
     shapes: ShapeBudget,
 }
 
@@ -20,6 +21,7 @@ impl HipLibrary {
         Ok(Self {
             miopen: miopen::Handle::new(&stack.miopen, stream)?,
             rocblas: rocblas::Handle::new(&stack.rocblas, stream)?,
+            miopen_version: stack.miopen.version()?,
             shapes: ShapeBudget::default(),
         })
     }
@@ -32,8 +34,10 @@ impl Library for HipLibrary {
         options: &PlanOptions,
         scratch: &mut dyn Scratch,
     ) -> Planned {
-        if let Some(reason) = workarounds::refusal(problem).or_else(|| self.shapes.refusal(problem))
-        {
+        let refusal = workarounds::refusal(problem)
+            .or_else(|| workarounds::unbuildable(problem, self.miopen_version))
+            .or_else(|| self.shapes.refusal(problem));
+        if let Some(reason) = refusal {
             return Ok(Support::No(reason));
         }
         let (miopen, planner) =

@@ -89,6 +89,13 @@ pub fn refusal(problem: &Problem) -> Option<String> {
     Some(format!("{} ({})", workaround.reason, workaround.name))
 }
 
+/// The reason not to ask this version of MIOpen, which would only print pages of compile errors.
+pub fn unbuildable(problem: &Problem, version: [usize; 3]) -> Option<String> {
+    let is_bf16_norm = matches!(problem, Problem::FusedNorm(norm, ..) if norm.dtype == DType::BF16);
+    (is_bf16_norm && version < [3, 5, 0])
+        .then(|| "the fused norms of ROCm 6 do not compile for bf16 (fused-norm-bf16)".to_owned())
+}
+
 fn uses_miopen(problem: &Problem) -> bool {
     !matches!(problem, Problem::Matmul(_))
 }
@@ -181,5 +188,8 @@ mod tests {
             assert!(refusal(&refused).is_some_and(|reason| reason.contains(name)), "{name}");
             assert_eq!(refusal(&allowed), None, "{name}");
         }
+        let cases = [(DType::BF16, [3, 4, 0]), (DType::BF16, [3, 5, 0]), (DType::F16, [3, 4, 0])];
+        let refused = cases.map(|(dtype, version)| unbuildable(&gated(dtype), version).is_some());
+        assert_eq!(refused, [true, false, false]);
     }
 }
