@@ -37,7 +37,7 @@ pub fn run(architectures: &[String], arguments: &[OsString]) -> Result<()> {
         for (targets, filter) in selections {
             let mut test = cargo();
             test.args(["test", "--workspace", "--no-fail-fast"]).args(targets);
-            test.args(["--features", "burn-miopen-cli/serve"]);
+            test.args(["--features", "burn-miopen-cli/serve,burn-miopen-examples/pretrained"]);
             test.arg("--config").arg(runner(&emulator, arch));
             test.arg("--").args(arguments).args(filter);
             all_passed &= test.status().context("cannot run cargo")?.success();

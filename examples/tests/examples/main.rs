@@ -1,12 +1,15 @@
-//! The examples, run as a user runs them. Tests that download are ignored, and have
-//! `pretrained` in their names.
+//! The examples, run as a user runs them.
 
 mod classify;
 mod embed;
 mod learner;
+#[cfg(feature = "pretrained")]
+mod pretrained;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+
+const PICTURE: &str = "traffic-light.png";
 
 /// `cargo test` builds the examples, unless it is given `--test`.
 fn example(name: &str) -> Command {
