@@ -86,6 +86,8 @@ def seconds(step: Step, count: int) -> float:
 
 
 def measure(model: str, task: str, batch: int, dtype: str, mode: str) -> dict[str, object]:
+    # After a case with another batch, it would compile slower kernels that take any shape.
+    torch.compiler.reset()
     torch.cuda.empty_cache()
     step = make_step(model, task, batch, DTYPES[dtype], mode)
     first = seconds(step, 1)
