@@ -11,6 +11,7 @@ after 7 warm-up steps, synchronized at the end of each round.
 
 import argparse
 import json
+import os
 import statistics
 import time
 from collections.abc import Callable
@@ -40,11 +41,13 @@ MODELS = {
     "mnist": (mnist_cnn, (1, 28, 28), 10, [("train", 64)]),
 }
 DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
+# On MIOpen either can be the faster, so PyTorch gets the better of the two.
+LAYOUTS = [torch.contiguous_format] * bool(torch.version.hip) + [torch.channels_last]
 
 
-def make_step(model_name: str, task: str, batch: int, dtype: torch.dtype, mode: str) -> Step:
+def make_step(model_name: str, task: str, batch: int, dtype: torch.dtype, mode: str,
+              layout: torch.memory_format) -> Step:
     build, shape, classes, _ = MODELS[model_name]
-    layout = torch.channels_last
     model = build().to("cuda", dtype, memory_format=layout).train(task == "train")
     x = torch.randn(batch, *shape, device="cuda", dtype=dtype).to(memory_format=layout)
     y = torch.randint(classes, (batch,), device="cuda")
@@ -86,23 +89,33 @@ def seconds(step: Step, count: int) -> float:
 
 
 def measure(model: str, task: str, batch: int, dtype: str, mode: str) -> dict[str, object]:
+    runs = [measure_in(layout, model, task, batch, dtype, mode) for layout in LAYOUTS]
+    case = {"model": model, "task": task, "batch": batch, "dtype": dtype, "mode": mode}
+    # Only the first layout meets empty caches.
+    return {**case, **min(runs, key=lambda run: run["ms"]), "first_s": runs[0]["first_s"]}
+
+
+def measure_in(layout: torch.memory_format, model: str, task: str, batch: int, dtype: str,
+               mode: str) -> dict[str, float]:
     # After a case with another batch, it would compile slower kernels that take any shape.
     torch.compiler.reset()
     torch.cuda.empty_cache()
-    step = make_step(model, task, batch, DTYPES[dtype], mode)
+    step = make_step(model, task, batch, DTYPES[dtype], mode, layout)
     first = seconds(step, 1)
     seconds(step, 6)
     torch.cuda.reset_peak_memory_stats()
     run = captured(step) if mode == "graph" else step
     rounds = [seconds(run, 5) / 5 * 1e3 for _ in range(7)]
     return {
-        "model": model, "task": task, "batch": batch, "dtype": dtype, "mode": mode,
         "ms": round(statistics.median(rounds), 3), "first_s": round(first, 1),
         "peak_mib": torch.cuda.max_memory_allocated() >> 20,
     }
 
 
 def configure() -> None:
+    # Without these, PyTorch transposes a channels-last tensor around each call to MIOpen.
+    for name in ["PYTORCH_MIOPEN_SUGGEST_NHWC", "PYTORCH_MIOPEN_SUGGEST_NHWC_BATCHNORM"]:
+        os.environ.setdefault(name, "1")
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = True
 

@@ -123,7 +123,7 @@ fn seconds<T>(device: &Device, count: usize, mut step: impl FnMut() -> T) -> f64
     start.elapsed().as_secs_f64()
 }
 
-/// Panics unless a first step gives the same logits and gradients with fusion off.
+/// Panics unless a first step gives the same results with fusion off.
 fn check(model: &Model, case: (Task, usize), dtype: DType) {
     // Fifty layers of rounding: to bf16, or to the ten bits of f16 and TF32.
     let tolerance = if dtype == DType::BF16 { 5e-2 } else { 1e-2 };
@@ -133,7 +133,7 @@ fn check(model: &Model, case: (Task, usize), dtype: DType) {
         device.memory_cleanup();
         results
     });
-    for ((fused, unfused), what) in fused.iter().zip(&unfused).zip(["logits", "gradients"]) {
+    for ((what, fused), (_, unfused)) in fused.iter().zip(&unfused) {
         let length = |values: &mut dyn Iterator<Item = f32>| {
             values.map(|it| f64::from(it).powi(2)).sum::<f64>().sqrt()
         };

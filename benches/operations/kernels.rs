@@ -51,6 +51,7 @@ fn each_family(device: &Device, format: Format, report: impl Fn(&str, f64, f64))
         |x| max_pool2d(x, MaxPoolOptions::new([3; 2]).with_stride([2; 2]).with_padding([1; 2]));
     let pooled = pool(other.clone());
     // The weights of the sum are the gradient that enters. Nobody holds the sum, so it is dropped.
+    // Autodiff writes that gradient out once, and the cases count those bytes.
     let with_gradient = |layer: &dyn Fn(Tensor<4>) -> Tensor<4>, weights: &Tensor<4>| {
         let x = x.clone().autodiff().require_grad();
         let y = layer(x.clone());
@@ -71,7 +72,7 @@ fn each_family(device: &Device, format: Format, report: impl Fn(&str, f64, f64))
             ))
         }),
         ("training norm, relu", 3.0, &|| Box::new(relu(norm(x.clone())))),
-        ("training norm, and its gradient", 10.0, &|| {
+        ("training norm, and its gradient", 9.0, &|| {
             let (scale, shift) = (scale.clone().autodiff(), shift.clone().autodiff());
             with_gradient(
                 &|x| batch_norm_train(x, scale.clone(), shift.clone(), 1e-5).output,
