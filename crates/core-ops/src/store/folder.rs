@@ -60,12 +60,14 @@ impl Folder {
 
     /// Writes a file that only people read.
     pub(crate) fn write_plain(&mut self, name: &str, bytes: &[u8]) -> io::Result<()> {
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.path)?;
-        check_private(&self.path.metadata()?)?;
+        self.create()?;
         let size = (bytes.len() as u64).next_multiple_of(BLOCK);
         if size > self.room {
-            self.room = size.max(self.budget / SHARES);
-            self.shrink_to(self.budget.saturating_sub(self.room))?;
+            let (share, free) = (size.max(self.budget / SHARES), self.free_bytes()?);
+            self.room = if free < size { share } else { share.min(free) };
+            if free < size {
+                self.shrink_to(self.budget.saturating_sub(share))?;
+            }
         }
         self.room -= size;
         // A reader sees the old file or the new one. After a power cut, the checksum tells.
@@ -73,6 +75,28 @@ impl Folder {
         file.write_all(bytes)?;
         file.persist(self.path.join(name))?;
         Ok(())
+    }
+
+    /// Fails as a write would, and leaves no file.
+    pub(super) fn check_writable(&self) -> io::Result<()> {
+        self.create()?;
+        tempfile::Builder::new().prefix(UNFINISHED).tempfile_in(&self.path)?.write_all(b"\n")
+    }
+
+    /// What can be written before anything is removed.
+    pub(super) fn free_bytes(&self) -> io::Result<u64> {
+        let sizes = self.files()?.into_iter().filter_map(|it| Some(charge(&it.metadata().ok()?)));
+        Ok(self.budget.saturating_sub(sizes.sum()))
+    }
+
+    /// What [`write`](Self::write) takes of the budget for these bytes.
+    pub(super) fn cost(bytes: &[u8]) -> u64 {
+        ((checksum("", &[]).len() + bytes.len()) as u64).next_multiple_of(BLOCK)
+    }
+
+    fn create(&self) -> io::Result<()> {
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.path)?;
+        check_private(&self.path.metadata()?)
     }
 
     /// A failed write only costs the next start some time, so each cache folder gets one warning.
@@ -122,7 +146,7 @@ impl Folder {
     fn shrink_to(&self, most: u64) -> io::Result<()> {
         let measure = |file: DirEntry| {
             let metadata = file.metadata().ok()?;
-            Some((metadata.modified().ok()?, metadata.len().max(1).next_multiple_of(BLOCK), file))
+            Some((metadata.modified().ok()?, charge(&metadata), file))
         };
         let mut files: Vec<_> = self.files()?.into_iter().filter_map(measure).collect();
         files.sort_by_key(|(used, ..)| std::cmp::Reverse(*used));
@@ -143,6 +167,10 @@ impl Folder {
         let keep = |entry: &DirEntry| entry.file_name().to_str().is_some_and(is_ours);
         Ok(entries.into_iter().filter(keep).filter(is_file).collect())
     }
+}
+
+fn charge(metadata: &Metadata) -> u64 {
+    metadata.len().max(1).next_multiple_of(BLOCK)
 }
 
 fn is_ours(name: &str) -> bool {

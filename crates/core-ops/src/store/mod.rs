@@ -10,6 +10,7 @@ mod record;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
 
@@ -60,25 +61,44 @@ impl Store {
     }
 
     /// Adds records from elsewhere. Their verdicts are dropped, and their choices marked, so that
-    /// a device checks both before it relies on them.
+    /// a device checks both before it relies on them. If they do not all fit, none is added.
     pub fn import(&mut self, archive: Archive) -> Result<Imported> {
-        let mut outcome = Imported::default();
+        let (mut outcome, mut new) = (Imported::default(), BTreeMap::new());
+        let mut free = self.plans.free_bytes().map_err(|it| failure("read", &self.plans, &it))?;
         for Group { target, plans } in archive.targets {
             for mut record in plans {
                 record.verdict = None;
                 record.choice.iter_mut().for_each(|choice| choice.imported = true);
                 if record.is_empty() {
                     outcome.only_verdicts += 1;
-                } else if self.get(&target, &record.problem).is_some() {
-                    outcome.known += 1;
-                } else {
-                    let written = self.put(&target, record);
-                    written.map_err(|error| failure("write to", &self.plans, &error))?;
-                    outcome.added += 1;
+                    continue;
                 }
+                let name = file_name(&target, &record.problem);
+                if new.contains_key(&name) || self.get(&target, &record.problem).is_some() {
+                    outcome.known += 1;
+                    continue;
+                }
+                let file = stored(&target, record);
+                free = free.checked_sub(Folder::cost(&file)).ok_or_else(|| {
+                    Error::Invalid(format!(
+                        "nothing was imported, since {} has room for only {} of these plans: \
+                         import fewer, or clear it first",
+                        self.plans.path().display(),
+                        new.len()
+                    ))
+                })?;
+                new.insert(name, file);
             }
         }
-        Ok(outcome)
+        let written = new.iter().try_for_each(|(name, file)| self.plans.write(name, file));
+        written.map_err(|error| failure("write to", &self.plans, &error))?;
+        Ok(Imported { added: new.len(), ..outcome })
+    }
+
+    /// Fails if new plans or kernels cannot be kept.
+    pub fn check_writable(&self) -> Result<()> {
+        let check = |it: &Folder| it.check_writable().map_err(|why| failure("write to", it, &why));
+        check(&self.plans).and_then(|()| check(&self.kernels))
     }
 
     /// Removes every record and compiled kernel, and nothing else. Returns the files removed.
@@ -95,8 +115,12 @@ impl Store {
 
     fn put(&mut self, target: &Target, record: Record) -> io::Result<()> {
         let name = file_name(target, &record.problem);
-        self.plans.write(&name, &Archive::from_iter([(target.clone(), record)]).to_json())
+        self.plans.write(&name, &stored(target, record))
     }
+}
+
+fn stored(target: &Target, record: Record) -> Vec<u8> {
+    Archive::from_iter([(target.clone(), record)]).to_json()
 }
 
 fn file_name(target: &Target, problem: &str) -> String {

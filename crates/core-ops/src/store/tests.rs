@@ -151,6 +151,24 @@ fn an_import_drops_verdicts_marks_choices_and_replaces_nothing() {
 }
 
 #[test]
+fn an_import_fills_the_store_or_is_refused_whole() {
+    let cache = tempfile::tempdir().unwrap();
+    let open = || Store {
+        plans: Folder::new(cache.path(), "plans", 64 * folder::BLOCK),
+        ..Store::at(cache.path())
+    };
+    let import = |numbers: std::ops::Range<u32>| {
+        let record = |it: u32| Record { problem: it.to_string(), ..records().remove(0) };
+        open().import(numbers.map(|it| (usual_target(), record(it))).collect())
+    };
+    assert_eq!(import(0..62).unwrap().added, 62);
+    assert!(import(60..65).unwrap_err().to_string().contains("room for only 2 of"));
+    assert_eq!(open().archive().unwrap().0.records(), 62);
+    assert_eq!(import(60..64).unwrap().added, 2);
+    assert_eq!(open().archive().unwrap().0.records(), 64);
+}
+
+#[test]
 fn a_verdict_does_not_outlive_its_engine() {
     let mut record = Record { winner: Some(Winner::Vendor), ..records().remove(3) };
     let same = record.choice.clone().unwrap();
