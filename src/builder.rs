@@ -131,6 +131,15 @@ impl DeviceBuilder {
     /// The stream belongs to the platform and the GPU that this builder opens (on `cuda`, to the
     /// GPU's primary context). A device is never closed, so the stream must stay valid for as long
     /// as the process uses the device or holds one of its tensors.
+    ///
+    /// ```standalone_crate
+    /// let null = std::ptr::null_mut();
+    /// // SAFETY: every GPU has a default stream, and keeps it.
+    /// match unsafe { burn_miopen::DeviceBuilder::new().stream(null) }.open(0) {
+    ///     Ok(device) => assert_eq!(burn_miopen::stream(&device), Some(null)),
+    ///     Err(error) => assert!(error.to_string().contains("host"), "{error}"),
+    /// }
+    /// ```
     pub unsafe fn stream(self, stream: *mut c_void) -> Self {
         // SAFETY: the caller's promise is the same.
         Self { stream: Some(unsafe { RawStream::new(stream) }), ..self }

@@ -2,25 +2,45 @@
 //!
 //! Give an [`Engine`] to [`DeviceBuilder::engine`](crate::DeviceBuilder::engine). It is offered each
 //! new [`Convolution`], and its answer is kept in the device's plan cache. `examples/engine` has a
-//! whole one.
+//! useful one.
 //!
 //! ```standalone_crate
-//! use burn_miopen::engine::{Answer, Convolution, Engine, Failure, Planner};
+//! use burn::tensor::{DType, Tensor, module::conv2d, ops::ConvOptions};
+//! use burn_miopen::Platform;
+//! use burn_miopen::engine::{Answer, Convolution, Direction, Engine, Failure, Planner};
 //!
-//! struct Idle;
+//! const SOURCE: &str = r#"
+//!     struct Args { const float *input, *weight; float *output; };
+//!     extern "C" __global__ void product(const Args a) { *a.output = *a.input * *a.weight; }"#;
 //!
-//! impl Engine for Idle {
+//! struct OnePixel;
+//!
+//! impl Engine for OnePixel {
 //!     fn name(&self) -> &str {
-//!         "idle"
+//!         "one pixel"
 //!     }
 //!
-//!     fn plan(&self, _: &Convolution, _: &mut Planner) -> Result<Answer, Failure> {
-//!         Ok(Answer::decline("it has no kernels yet"))
+//!     fn plan(&self, conv: &Convolution, planner: &mut Planner) -> Result<Answer, Failure> {
+//!         let fits = [&conv.input, &conv.weight, &conv.output] == [&[1; 4]; 3]
+//!             && conv.padding == [0; 2]
+//!             && (conv.direction, conv.dtype) == (Direction::Forward, DType::F32);
+//!         if !fits || planner.info().platform == Platform::Host {
+//!             return Ok(Answer::decline("it multiplies two numbers on a GPU"));
+//!         }
+//!         let kernel = planner.compile("product", SOURCE)?;
+//!         Ok(Answer::accept(0, move |at| {
+//!             // SAFETY: these are the fields of `Args`, and each holds one `f32`.
+//!             Ok(unsafe { kernel.launch(1, 1, &[at.input, at.weight, at.output]) }?)
+//!         }))
 //!     }
 //! }
 //!
-//! let device = burn_miopen::DeviceBuilder::new().engine(Idle).open(0)?;
-//! assert_eq!(burn_miopen::info(&device).engines[0], "idle");
+//! let device = burn_miopen::DeviceBuilder::new().engine(OnePixel).open(0)?;
+//! let [input, weight] = [2.0, 3.0].map(|value| Tensor::<4>::full([1; 4], value, &device));
+//! let output = conv2d(input, weight, None, ConvOptions::new([1; 2], [0; 2], [1; 2], 1));
+//! assert_eq!(output.into_scalar::<f32>(), 6.0);
+//! let on_gpu = burn_miopen::info(&device).platform != Platform::Host;
+//! assert_eq!(burn_miopen::stats(&device).engine_calls, u64::from(on_gpu));
 //! # Ok::<(), burn_miopen::Error>(())
 //! ```
 

@@ -16,12 +16,17 @@ use crate::Error;
 ///
 /// ```
 /// use burn::tensor::Tensor;
+/// use burn_miopen::explain::Explanation;
 ///
 /// let device = burn_miopen::device(0);
 /// let x = Tensor::<1>::from_floats([1.0, 2.0], &device);
 /// let (_y, explanation) = burn_miopen::explain(&device, || x.exp().sin())?;
 /// assert_eq!(explanation.nodes()[0].operations, ["Exp", "Sin"]);
-/// println!("{explanation}");
+/// println!("{explanation}\n{}", explanation.to_dot());
+///
+/// for saved in [explanation.to_json().into_bytes(), explanation.to_binary()] {
+///     assert_eq!(Explanation::from_bytes(&saved)?, explanation);
+/// }
 /// # Ok::<(), burn_miopen::Error>(())
 /// ```
 #[track_caller]

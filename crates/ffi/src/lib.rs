@@ -1,5 +1,7 @@
 //! HIP, hiprtc, rocBLAS and MIOpen, loaded at run time. Building needs no ROCm.
 //!
+//! This crate is an implementation detail of `burn-miopen` and promises no stable interface.
+//!
 //! There are three layers: bindgen's raw output, one `call!` macro that turns a status into an
 //! [`Error`], and the safe owners that this crate exports.
 //!
