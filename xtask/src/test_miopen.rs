@@ -10,6 +10,9 @@ use crate::process::cargo;
 /// Its waves are 64 lanes wide, where the default architecture's are 32.
 const WIDE_ARCH: &str = "gfx90a";
 
+/// Those of a test binary.
+const FLAGS_WITH_VALUES: [&str; 4] = ["--skip", "--test-threads", "--color", "--format"];
+
 /// Cargo's choice of targets, and a filter on test names.
 type Selection = (&'static [&'static str], Option<&'static str>);
 
@@ -25,7 +28,7 @@ pub fn run(architectures: &[String], arguments: &[OsString]) -> Result<()> {
     if passes.is_empty() {
         passes.push((DEFAULT_ARCH, EVERYTHING));
         // A test matches any of several filters, so ours would widen the caller's choice.
-        if arguments.iter().all(|argument| argument.as_encoded_bytes().starts_with(b"-")) {
+        if !has_filter(arguments) {
             passes.push((WIDE_ARCH, KERNELS));
         }
     }
@@ -50,10 +53,34 @@ pub fn run(architectures: &[String], arguments: &[OsString]) -> Result<()> {
     Ok(())
 }
 
+fn has_filter(arguments: &[OsString]) -> bool {
+    let mut words = arguments.iter();
+    while let Some(word) = words.next() {
+        if FLAGS_WITH_VALUES.iter().any(|flag| word == flag) {
+            words.next();
+        } else if !word.as_encoded_bytes().starts_with(b"-") {
+            return true;
+        }
+    }
+    false
+}
+
 /// Only the tests get the emulator's variables, so the build is the same as without it.
 fn runner(emulator: &Emulator, arch: &str) -> String {
     let variables = emulator.environment(arch).into_iter();
     let variables = variables.map(|(name, value)| format!("{name}={}", value.display()));
     let words: Vec<_> = ["env".to_owned()].into_iter().chain(variables).collect();
     format!("target.x86_64-unknown-linux-gnu.runner={words:?}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_value_of_a_flag_is_no_filter() {
+        let has = |line: &str| has_filter(&line.split(' ').map(Into::into).collect::<Vec<_>>());
+        assert!(!has("--skip pretrained --test-threads 1 --nocapture"));
+        assert!(has("--skip pretrained conv") && has("--nocapture conv"));
+    }
 }
