@@ -149,6 +149,32 @@ fn captured_state_keeps_its_address_after_elementwise_work_has_read_it() {
     });
 }
 
+/// One chain with two results, of which the first is made from the second's old value.
+fn advance(pair: &RefCell<Vec<Tensor<1>>>) -> Tensor<1> {
+    let [first, second] = pair.take().try_into().unwrap();
+    let next = second * 2.0 + first;
+    pair.replace(vec![next.clone(), next.clone() + 1.0]);
+    next * 1.0
+}
+
+#[test]
+fn one_of_several_results_never_lands_in_the_input_of_a_graph() {
+    let pair =
+        |device: &Device| RefCell::new(vec![floats([1.0; 2], device), floats([5.0; 2], device)]);
+    agree_on(&private(|_| {}), |source| {
+        let pair = pair(&source.device);
+        let mut graph = capture(&source.device, || advance(&pair));
+        [(); 3].map(|()| replay(&mut graph).to_data()).into()
+    });
+
+    let device = private(|_| {});
+    let pair = pair(&device);
+    let mut graph = hardware(&device, || pair.borrow()[0].clone() - pair.borrow()[1].clone());
+    drop(advance(&pair));
+    assert_eq!(values(replay(&mut graph)), [-4.0; 2]);
+    assert_counted(&device, "graph replay", "keeps its last value");
+}
+
 fn convolve(input: Tensor<4>, weight: Tensor<4>) -> Tensor<4> {
     conv2d(input, weight, None, ConvOptions::new([1; 2], [1; 2], [1; 2], 1))
 }
@@ -277,6 +303,32 @@ fn a_value_that_fusion_leaves_unwritten_is_right_inside_and_outside_a_graph() {
         assert_eq!(values(&of_output[0]), [2.0 * round - 1.0, -2.0 * round - 1.0]);
         assert_eq!(values(&of_input[0]), [round - 1.0, -round - 1.0]);
     }
+}
+
+#[test]
+fn state_whose_old_value_stays_alive_still_advances() {
+    let running_means = |device: &Device| {
+        let training = device.clone().autodiff();
+        let norm = BatchNormConfig::new(2).init(&training);
+        let batch = Tensor::<2>::from_floats([[10.0, 20.0], [12.0, 24.0]], &training);
+        let mut graph = capture(device, || norm.forward(batch.clone()).inner());
+        (0..6).for_each(|_| _ = replay(&mut graph));
+        values(&norm.running_mean.value_sync())
+    };
+    let device = private(|_| {});
+    for (mean, of_batch) in running_means(&device).into_iter().zip([11.0, 22.0]) {
+        assert!((mean - of_batch * (1.0 - 0.9_f64.powi(10))).abs() < 1e-4, "{mean}");
+    }
+
+    let device = private(|_| {});
+    let history = RefCell::new(vec![floats([0.0, 1.0], &device)]);
+    let mut graph = capture(&device, || {
+        let next = history.borrow().last().unwrap().clone() + 1.0;
+        history.borrow_mut().push(next.clone());
+        next
+    });
+    assert_eq!(values(replay(&mut graph)), [5.0, 6.0]);
+    assert_counted(&device, "graph capture", "from the run before");
 }
 
 #[test]

@@ -3,6 +3,7 @@
 //! A capture takes in the work of one lane. A replay changes memory that nodes take for settled, so
 //! a value that fusion left unwritten is computed before that, or inside the graph.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
@@ -42,8 +43,16 @@ struct Watched {
     nodes: Vec<Weak<Node>>,
     /// Every capture and every graph has a clone.
     interest: Arc<()>,
-    /// The lanes that are being captured, each with the sequence number at which that began.
-    captures: Vec<(Arc<Lane>, u64, Arc<()>)>,
+    /// The lanes that are being captured.
+    captures: Vec<(Arc<Lane>, Start, Arc<()>)>,
+}
+
+/// Where a capture began.
+struct Start {
+    /// The sequence number of its first node.
+    first: u64,
+    /// The buffers of the last run to warm up. Burn syncs after each of those runs.
+    run_before: Range<u64>,
 }
 
 impl Watch {
@@ -66,16 +75,17 @@ impl Watch {
     }
 
     fn begin(&self, lane: Arc<Lane>, first: u64) {
+        let start = Start { first, run_before: lane.between_syncs.lock().clone() };
         let mut state = self.state.lock();
         let interest = state.interest.clone();
-        state.captures.push((lane, first, interest));
+        state.captures.push((lane, start, interest));
         self.is_on.store(true, Ordering::Relaxed);
     }
 
-    fn end(&self, lane: &Arc<Lane>) -> Option<(u64, Arc<()>)> {
+    fn end(&self, lane: &Arc<Lane>) -> Option<(Start, Arc<()>)> {
         let captures = &mut self.state.lock().captures;
         let ended = captures.extract_if(.., |it| Arc::ptr_eq(&it.0, lane)).next();
-        ended.map(|(_, first, interest)| (first, interest))
+        ended.map(|(_, start, interest)| (start, interest))
     }
 
     /// Oldest first. They stay weak, so that none counts as held because of this list.
@@ -87,6 +97,13 @@ impl Watch {
 }
 
 impl Engine {
+    /// Watches the runs that warm up, so that they keep their state where the recorded one will.
+    pub(crate) fn prepare_capture(&self) {
+        let lane = self.lane();
+        self.discard_capture(&lane);
+        self.watch.begin(lane, self.next_sequence());
+    }
+
     pub(crate) fn start_capture(&self) -> Result<()> {
         let lane = self.lane();
         self.discard_capture(&lane);
@@ -98,11 +115,12 @@ impl Engine {
 
     pub(crate) fn stop_capture(&'static self) -> Result<CapturedGraph> {
         let lane = self.lane();
-        let (first, interest) = self.watch.end(&lane).unwrap_or((u64::MAX, Arc::default()));
+        let never = || (Start { first: u64::MAX, run_before: 0..0 }, Arc::default());
+        let (Start { first, run_before }, interest) = self.watch.end(&lane).unwrap_or_else(never);
         run_lane(self, &lane, Extent::All, None);
         self.compute(|node| Arc::ptr_eq(&node.lane, &lane) && node.sequence >= first);
         let flushed = self.flush().inspect_err(|_| self.device.discard_capture(&lane.faults));
-        let graph = flushed.and_then(|()| self.device.end_capture(&lane.faults));
+        let graph = flushed.and_then(|()| self.device.end_capture(&lane.faults, run_before));
         let graph = self.count_refusal(graph)?.into();
         Ok(CapturedGraph(Arc::new(Captured { engine: self, graph, _interest: interest })))
     }

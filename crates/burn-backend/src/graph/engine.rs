@@ -107,6 +107,9 @@ impl Engine {
     /// Launches every thread's pending work, and waits for it.
     pub(crate) fn sync(&self) -> Result<()> {
         let (own, lanes) = (self.lane(), self.launch_all());
+        let mut made = own.between_syncs.lock();
+        *made = made.end..self.device.allocator().buffers_made();
+        drop(made);
         self.device.synchronize()?;
         own.take_errors(&self.device)?;
         lanes

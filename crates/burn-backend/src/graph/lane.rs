@@ -3,6 +3,7 @@
 //! Work is kept per thread so that one thread's flush cannot cut another's pattern in two, and so
 //! that one thread's bad index does not fail another's read.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
@@ -37,6 +38,8 @@ pub(crate) struct Lane {
     failure: Mutex<Option<Error>>,
     /// Whether its thread has ended. A new thread may then take it over.
     orphaned: AtomicBool,
+    /// The serial numbers of the buffers that were made between its last two syncs.
+    pub(super) between_syncs: Mutex<Range<u64>>,
 }
 
 #[derive(Default)]

@@ -45,6 +45,11 @@ impl Backend for Miopen {
         device.engine().sync().map_err(|error| execution_error(error.during("sync")))
     }
 
+    fn graph_prepare(device: &MiopenDevice) -> Result<(), ExecutionError> {
+        device.engine().prepare_capture();
+        Ok(())
+    }
+
     fn graph_start_capture(device: &MiopenDevice) -> Result<(), ExecutionError> {
         device.engine().start_capture().map_err(execution_error)
     }

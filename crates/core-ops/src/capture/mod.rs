@@ -10,6 +10,7 @@ mod recording;
 mod refresh;
 mod tape;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 pub(crate) use gate::{Gated, planning};
@@ -39,7 +40,7 @@ impl Device {
         self.begin_capture(faults);
         let result = work(&mut self.context(faults.clone()));
         let result = result.inspect_err(|_| self.discard_capture(faults))?;
-        Ok((result, self.end_capture(faults)?))
+        Ok((result, self.end_capture(faults, 0..0)?))
     }
 
     /// From now on, captures the operations that report to `faults`, and this thread's uploads.
@@ -62,7 +63,8 @@ impl Device {
     }
 
     /// Ends a capture, also if it fails. The caller must not have the device's context.
-    pub fn end_capture(&self, faults: &Arc<FaultLog>) -> Result<Graph> {
+    /// `run_before` has the serial numbers of the buffers that the same work made on its last run.
+    pub fn end_capture(&self, faults: &Arc<FaultLog>, run_before: Range<u64>) -> Result<Graph> {
         let refuse = |reason: &str| Error::Invalid(reason.to_owned());
         // No other thread launches while the driver captures.
         let _alone = self.context(Arc::default());
@@ -73,6 +75,12 @@ impl Device {
             return Err(refuse(
                 "the captured work replaced or dropped a tensor that it reads, so every replay \
                  would read the old value: update it in place, with slice_assign",
+            ));
+        }
+        if tape.memory.has_an_input_among(&run_before) {
+            return Err(refuse(
+                "each run of the captured work reads a new tensor from the run before, and no \
+                 replay would: update it in place, with slice_assign",
             ));
         }
         if !tape.steps.is_empty() {
@@ -130,6 +138,12 @@ impl Context<'_> {
     /// a copy that was derived from a tensor earlier does not follow that tensor's later values.
     pub fn is_capturing(&self) -> bool {
         self.recording.is_some()
+    }
+
+    /// Whether a graph, or the one being captured, may take the memory of `tensor` for an input.
+    pub(crate) fn may_feed_a_graph(&self, tensor: &Tensor) -> bool {
+        let buffer = tensor.buffer();
+        buffer.is_leased() || self.is_capturing() && buffer.history.stamp().is_some()
     }
 
     /// Runs work that no replay needs, and that may wait for the device: planning, tuning, checks.

@@ -1,5 +1,6 @@
 //! The launches of a capture, with everything that they need to run again.
 
+use std::ops::Range;
 use std::sync::{Arc, Weak};
 
 use foldhash::HashMap;
@@ -126,6 +127,10 @@ impl Memory {
         let before = self.inputs.len();
         self.inputs.retain(|input| input.strong_count() > 0);
         self.inputs.len() < before
+    }
+
+    pub(super) fn has_an_input_among(&self, serials: &Range<u64>) -> bool {
+        self.inputs.iter().filter_map(Weak::upgrade).any(|input| serials.contains(&input.serial))
     }
 
     /// Says whether the buffer is new.

@@ -1,5 +1,6 @@
 //! The owner of an allocation, and claims on it that are no ownership.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use super::Allocator;
@@ -19,6 +20,8 @@ pub(crate) struct Buffer {
     block: Block,
     lease: OnceLock<Arc<Lease>>,
     pub(crate) history: History,
+    /// Counts the allocator's buffers from 0.
+    pub(crate) serial: u64,
 }
 
 /// Keeps a buffer's memory allocated, and leaves its one owner free to write in place.
@@ -29,7 +32,8 @@ pub(crate) struct Lease {
 
 impl Buffer {
     pub(super) fn new(allocator: Arc<Allocator>, block: Block) -> Self {
-        Self { allocator, block, lease: OnceLock::new(), history: History::default() }
+        let serial = allocator.buffers_made.fetch_add(1, Relaxed);
+        Self { allocator, block, lease: OnceLock::new(), history: History::default(), serial }
     }
 
     pub(crate) fn address(&self) -> DevicePtr {
@@ -43,6 +47,10 @@ impl Buffer {
 
     pub(crate) fn bytes(&self) -> usize {
         self.block.bytes
+    }
+
+    pub(crate) fn is_leased(&self) -> bool {
+        self.lease.get().is_some_and(|lease| Arc::strong_count(lease) > 1)
     }
 
     pub(crate) fn lease(&self) -> Arc<Lease> {

@@ -7,6 +7,7 @@ mod guards;
 mod pool;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use buffer::Block;
 pub(crate) use buffer::{Buffer, Lease};
@@ -61,6 +62,7 @@ pub struct Allocator {
     mode: AllocatorMode,
     guards: Option<GuardBook>,
     books: Mutex<Books>,
+    buffers_made: AtomicU64,
 }
 
 /// Memory that, once freed, serves only requests that name this pool, until the pool is dropped.
@@ -77,7 +79,13 @@ impl Drop for PrivatePool {
 
 impl Allocator {
     pub(crate) fn new(runtime: Arc<dyn Runtime>, mode: AllocatorMode, guards: Guards) -> Arc<Self> {
-        Arc::new(Self { runtime, mode, guards: GuardBook::new(guards), books: Mutex::default() })
+        let (guards, books) = (GuardBook::new(guards), Mutex::default());
+        Arc::new(Self { runtime, mode, guards, books, buffers_made: AtomicU64::new(0) })
+    }
+
+    /// The serial number of the next buffer.
+    pub fn buffers_made(&self) -> u64 {
+        self.buffers_made.load(Relaxed)
     }
 
     /// `None` if blocks must not be reused at all: a replay would write over the guards of a later

@@ -49,12 +49,15 @@ pub(crate) fn outputs_in(
     inputs: &[Tensor],
 ) -> Result<Tensors> {
     let mut outputs = Tensors::new();
+    // Nothing says which of several results succeeds a graph's input, and a replay would read it.
+    let is_alone = program.output_dtypes().count() == 1;
     for dtype in program.output_dtypes() {
         // An input that is taken here is shared from then on, so none is taken twice.
         let spare = inputs.iter().find(|input| {
             input.dtype().size() == dtype.size()
                 && input.layout().same_steps(layout)
                 && input.is_writable()
+                && (is_alone || !cx.may_feed_a_graph(input))
         });
         outputs.push(match spare {
             Some(input) => input.reinterpreted(dtype),
