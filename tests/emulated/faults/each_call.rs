@@ -27,10 +27,13 @@ fn with_failing_call<T>(n: u64, work: impl FnOnce() -> T) -> Option<T> {
 fn culprits(error: &str) -> (String, String) {
     let named = error.split_once("burn-miopen: ").and_then(|(_, text)| text.split_once(": "));
     let (op, cause) = named.unwrap_or_else(|| panic!("no operation in {error:?}"));
-    let is_call = |word: &&str| ["hip", "miopen", "rocblas_"].iter().any(|it| word.starts_with(it));
     assert!(!op.split(' ').any(|word| is_call(&word)), "no operation in {error:?}");
     let call = cause.split(' ').find(is_call).unwrap_or_else(|| panic!("no call in {error:?}"));
     (op.to_owned(), call.to_owned())
+}
+
+fn is_call(word: &&str) -> bool {
+    ["hip", "miopen", "rocblas_"].iter().any(|it| word.starts_with(it))
 }
 
 /// Returns the calls that errors have named.
@@ -188,7 +191,10 @@ fn a_device_that_fails_to_open_or_to_start_leaves_nothing_behind() {
         let (before, mut errors) = (live_objects(), 0);
         for n in 1.. {
             let Some(device) = with_failing_call(n, start) else { break };
-            errors += u32::from(device.is_err());
+            if let Err(error) = device.as_ref().map_err(ToString::to_string) {
+                assert!(error.split(' ').any(|word| is_call(&word)), "no call in {error:?}");
+                errors += 1;
+            }
             drop(device);
             assert_eq!(live_objects(), before, "after call {n} failed");
         }

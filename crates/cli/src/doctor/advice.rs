@@ -6,6 +6,9 @@ pub const NO_GPU: &str = "If this machine has an AMD GPU, load the amdgpu driver
 pub const OTHER_DEVICE: &str = "Do not use that device, or hide it with HIP_VISIBLE_DEVICES or \
     CUDA_VISIBLE_DEVICES. `doctor --device N` says what it needs.";
 
+pub const NO_CACHE: &str = "Each start will search and compile again, which can take minutes. Set \
+    BURN_MIOPEN_CACHE_DIR to a folder that you, and only you, can write to.";
+
 const ROCBLAS: &str = "Install a rocBLAS that has kernels for this GPU, or name their folder in \
     ROCBLAS_TENSILE_LIBPATH. A close relative's may do: HSA_OVERRIDE_GFX_VERSION=10.3.0 for gfx103x, \
     11.0.0 for gfx110x.";

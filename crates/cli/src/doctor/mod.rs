@@ -17,6 +17,7 @@ use std::time::Duration;
 use anyhow::Result;
 use burn_miopen_core::Settings;
 use burn_miopen_core::platform::PlatformKind;
+use burn_miopen_core::store::Store;
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 
 use self::checks::{CHECKS, Check};
@@ -85,6 +86,7 @@ impl Doctor {
                 return self.list_rocm(false);
             }
         };
+        self.check_cache(&settings);
         let selected = self.children.ask_one::<Selected>(Step::Platform)?;
         let platform = selected.as_ref().ok().map(|it| it.platform.as_str());
         // With no GPU, a missing library may be the reason.
@@ -111,6 +113,15 @@ impl Doctor {
     fn problem(&mut self, subject: &str, cause: String) {
         let fix = advice::fix(&cause);
         report::add(&mut self.report.problems, subject, cause, fix);
+    }
+
+    fn check_cache(&mut self, settings: &Settings) {
+        let cause = match settings.cache_dir.as_deref().map(|it| Store::at(it).check_writable()) {
+            Some(Ok(())) => return,
+            Some(Err(error)) => error.to_string(),
+            None => "there is no cache folder".into(),
+        };
+        report::add(&mut self.report.notes, "cache", cause, advice::NO_CACHE);
     }
 
     fn list_rocm(&mut self, is_needed: bool) -> Result<()> {

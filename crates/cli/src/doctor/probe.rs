@@ -94,7 +94,9 @@ fn mapped_library(label: &str) -> Library {
 }
 
 fn check(number: usize, device: usize, format: Format) -> Result<Vec<Pass>> {
-    let reports = CHECKS[number].run(device, crate::trial::settings()?, format)?;
+    // Stored kernels and verdicts would hide a compiler or a plan that has broken since.
+    let settings = Settings { cache_dir: None, ..crate::trial::settings()? };
+    let reports = CHECKS[number].run(device, settings, format)?;
     let passes = reports.into_iter().map(|report| Pass {
         name: report.pass.into(),
         route: report.route,

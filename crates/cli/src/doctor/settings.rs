@@ -31,6 +31,7 @@ pub fn list(settings: &Settings, format: Option<Format>) -> BTreeMap<&'static st
         ("tf32", switch(settings.plans.tf32)),
         ("fusion", switch(settings.fusion)),
         ("verify_fusion", switch(settings.verify_fusion)),
+        ("launch_thread", switch(settings.launch_thread)),
         ("layout", layout.into()),
         ("allocator", word(&settings.allocator)),
         ("guards", word(&settings.guards)),

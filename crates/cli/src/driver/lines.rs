@@ -6,6 +6,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
+use super::job::Kind;
+
 const MOST_FILE_BYTES: u64 = 256 << 20;
 const MOST_LINE_BYTES: usize = 64 << 10;
 
@@ -34,39 +36,53 @@ pub fn commands(text: &str) -> impl Iterator<Item = (usize, Result<Vec<String>>)
     let mut lines = text.lines().map(str::trim).zip(1..);
     let joined = std::iter::from_fn(move || {
         let (first, number) = lines.next()?;
-        let mut line = first.to_owned();
-        while !is_comment(first) && line.ends_with('\\') {
+        let (mut line, mut last) = (first.to_owned(), first);
+        while is_continued(last) {
+            last = lines.next().map_or("", |(next, _)| next);
             line.pop();
             line.push(' ');
-            line.push_str(lines.next().map_or("", |(next, _)| next));
+            line.push_str(last);
         }
         Some((number, line))
     });
     joined.filter_map(|(number, line)| Some((number, words(&line).transpose()?)))
 }
 
-fn is_comment(text: &str) -> bool {
-    text.starts_with('#') || text.starts_with("//")
+/// A comment or a line of the log must not swallow the command below it.
+fn is_continued(line: &str) -> bool {
+    line.ends_with('\\') && !parts(line).any(|part| is_comment(part) || is_logged(part))
+}
+
+/// Files that were joined keep their byte order marks, and web pages bring odd spaces.
+fn parts(line: &str) -> impl Iterator<Item = &str> {
+    line.split(|it: char| it.is_whitespace() || it == '\u{feff}').filter(|it| !it.is_empty())
+}
+
+fn is_comment(part: &str) -> bool {
+    part.starts_with('#') || part.starts_with("//")
+}
+
+fn is_logged(part: &str) -> bool {
+    part.starts_with("MIOpen(") || part == "MIOpen:"
 }
 
 /// `None` for a line that holds no command.
 fn words(line: &str) -> Result<Option<Vec<String>>> {
     ensure!(line.len() <= MOST_LINE_BYTES, "it is over the limit of {} KiB", MOST_LINE_BYTES >> 10);
-    // Files that were joined keep their byte order marks, and web pages bring odd spaces.
-    let parts: Vec<_> = line
-        .split(|it: char| it.is_whitespace() || it == '\u{feff}')
-        .filter(|it| !it.is_empty())
-        .take_while(|it| !is_comment(it))
-        .collect();
-    let is_logged = |part: &&str| part.starts_with("MIOpen(") || *part == "MIOpen:";
+    let parts: Vec<_> = parts(line).take_while(|it| !is_comment(it)).collect();
     let program = parts.iter().position(|part| is_program(part));
-    if parts.is_empty() || program.is_none() && parts.iter().any(is_logged) {
+    if parts.is_empty() || program.is_none() && parts.iter().copied().any(is_logged) {
+        let is_cut = parts.windows(2).any(|it| it[0] == "Command" && it[1].starts_with("[LogCmd"));
+        ensure!(!is_cut, "MIOpen logged a command here, but the word MIOpenDriver is missing");
         return Ok(None);
     }
     let start = match program {
         Some(program) => program + 1,
         None => parts.iter().take_while(|part| assignment(part).is_some()).count(),
     };
+    if let Some(kind) = parts[..start].iter().find(|part| Kind::named(part).is_ok()) {
+        bail!("{kind} stands before MIOpenDriver: give each command a line of its own");
+    }
     for (name, value) in parts[..start].iter().filter_map(|part| assignment(part)) {
         let only_logs = name.starts_with("MIOPEN_ENABLE_LOGGING") || name == "MIOPEN_LOG_LEVEL";
         if !only_logs && std::env::var_os(name).is_none_or(|set| set != value) {
@@ -113,6 +129,8 @@ mod tests {
     fn lines_without_a_command_keep_their_numbers() {
         let text = "# MIOpenDriver conv \\\nconv \\\n-n 1\n\n \n// bnorm\nMIOpen(HIP): Warning [x] it's\nactiv";
         assert_eq!(commands(text).map(|(number, _)| number).collect::<Vec<_>>(), [2, 8]);
+        let text = "conv # one \\\nconv\nMIOpen: Info C:\\\nconv \\\n-n 1 # two \\\nactiv";
+        assert_eq!(commands(text).map(|(number, _)| number).collect::<Vec<_>>(), [1, 2, 4, 6]);
     }
 
     #[test]
@@ -120,6 +138,10 @@ mod tests {
         let error = |line: &str| words(line).unwrap_err().to_string();
         assert!(error("MIOPEN_NO_SUCH=3 MIOpenDriver conv").starts_with("MIOPEN_NO_SUCH cannot"));
         assert_eq!(error("conv -m 'trans"), "a quote is not closed");
+        assert!(error("conv -n 1; MIOpenDriver activ").contains("a line of its own"));
+        assert!(
+            error("MIOpen(HIP): Command [LogCmdConvolution] ./bin/MIOp").contains("is missing")
+        );
         assert!(error(&"conv ".repeat(MOST_LINE_BYTES)).contains("64 KiB"));
     }
 }

@@ -28,6 +28,10 @@ pub fn run(arguments: &ArgMatches) -> Result<ExitCode> {
     if let [kind, rest @ ..] = &words[..]
         && rest.iter().any(|word| ["--help", "-h", "-?"].contains(&word.as_str()))
     {
+        if file.is_some() {
+            command().print_help()?;
+            return Ok(ExitCode::SUCCESS);
+        }
         let (kind, _) = Kind::named(kind)?;
         write!(out, "Flags of {}, and their defaults:\n{}", kind.name, flags::help(kind.flags))?;
         return Ok(ExitCode::SUCCESS);

@@ -34,6 +34,28 @@ fn a_bad_setting_or_a_missing_compiler_comes_with_its_fix() {
 }
 
 #[test]
+fn a_warm_cache_does_not_hide_a_broken_compiler() {
+    let folder = tempfile::tempdir().unwrap();
+    let script = folder.path().join("cc.sh");
+    let (compiler, cache) = (format!("sh {}", script.display()), folder.path().to_str().unwrap());
+    let variables =
+        [("BURN_MIOPEN_PLATFORM", "host"), ("CC", &compiler), ("BURN_MIOPEN_CACHE_DIR", cache)];
+    std::fs::write(&script, r#"exec cc "$@""#).unwrap();
+    assert_eq!(doctor("--timeout 600", &variables, 0)["notes"], serde_json::json!([]));
+    std::fs::write(&script, r#"case "$*" in *-shared*) exit 1;; esac; exec cc "$@""#).unwrap();
+    assert_says(&doctor("", &variables, 1)["problems"][0]["fix"], "builds shared libraries");
+}
+
+#[test]
+fn a_cache_folder_that_cannot_be_used_is_noted() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let cache = [("BURN_MIOPEN_CACHE_DIR", file.path().to_str().unwrap())];
+    let note = &doctor("--device 99", &cache, 1)["notes"][0];
+    assert_says(&note["cause"], &format!("cannot write to {}", cache[0].1));
+    assert_says(&note["fix"], "BURN_MIOPEN_CACHE_DIR");
+}
+
+#[test]
 fn a_device_that_is_not_there_is_a_problem() {
     assert_says(&doctor("--device 99", &[], 1)["problems"][0]["cause"], "there is no device 99");
 }

@@ -69,6 +69,12 @@ fn a_named_solver_runs_or_the_line_fails() {
         let ran = offered.iter().filter(|it| log.contains(&format!("solution_id = {it}\n")));
         assert_eq!(ran.collect::<Vec<_>>(), [&id]);
     }
+    let no_workspace = [("BURN_MIOPEN_WORKSPACE_LIMIT", "0")];
+    let limited =
+        offered.iter().map(|id| run(&format!("driver {CONV} -F 1 -S {id}"), &no_workspace));
+    let (ran, failed): (Vec<_>, Vec<_>) = limited.partition(|it| it.code == Some(0));
+    ran.iter().for_each(|it| assert_says(&it.stdout, "forward: 1 MIOpen call; verified"));
+    assert_says(&failed[0].stderr, "is over the limit of 0");
 }
 
 #[test]

@@ -85,7 +85,9 @@ pub(super) fn long_half_sum(
 
 fn sums_in_one_call(cx: &mut Context, problem: &Convolution, left: usize) -> Result<usize> {
     let sums = left.div_ceil(HALF_SUM_SAMPLES).min(MOST_TERMS);
-    if sums == 1 || problem.format != Format::ChannelsFirst {
+    // A solver that the user named may not take groups.
+    let is_named = cx.device.settings().plans.solver.is_some();
+    if sums == 1 || is_named || problem.format != Format::ChannelsFirst {
         return Ok(1);
     }
     // Only the same kind of solver will do: for groups, the next in line can be a naive one.

@@ -27,8 +27,8 @@ impl HipLibrary {
     }
 }
 
-impl Library for HipLibrary {
-    fn plan(
+impl HipLibrary {
+    fn plan_or_refuse(
         &mut self,
         problem: &Problem,
         options: &PlanOptions,
@@ -54,6 +54,23 @@ impl Library for HipLibrary {
                 fused::norm(miopen, planner, norm, *mode, *activation, options)
             }
             Problem::Matmul(product) => matmul::plan(&self.rocblas, planner, product, options),
+        }
+    }
+}
+
+impl Library for HipLibrary {
+    fn plan(
+        &mut self,
+        problem: &Problem,
+        options: &PlanOptions,
+        scratch: &mut dyn Scratch,
+    ) -> Planned {
+        match (self.plan_or_refuse(problem, options, scratch)?, problem, options.solver) {
+            // A fallback would pass for the solver that was asked for.
+            (Support::No(reason), Problem::Convolution(..), Some(id)) => {
+                Err(crate::Error::Invalid(format!("solver {id} cannot run this problem: {reason}")))
+            }
+            (planned, ..) => Ok(planned),
         }
     }
 
