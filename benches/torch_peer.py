@@ -90,9 +90,10 @@ def seconds(step: Step, count: int) -> float:
 
 def measure(model: str, task: str, batch: int, dtype: str, mode: str) -> dict[str, object]:
     runs = [measure_in(layout, model, task, batch, dtype, mode) for layout in LAYOUTS]
+    fastest = min(runs, key=lambda run: run["ms"])
     case = {"model": model, "task": task, "batch": batch, "dtype": dtype, "mode": mode}
     # Only the first layout meets empty caches.
-    return {**case, **min(runs, key=lambda run: run["ms"]), "first_s": runs[0]["first_s"]}
+    return {**case, **fastest, "first_s": runs[0]["first_s"]}
 
 
 def measure_in(layout: torch.memory_format, model: str, task: str, batch: int, dtype: str,
