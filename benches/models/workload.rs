@@ -146,7 +146,7 @@ fn inferred(network: Network, images: Tensor<4>) -> Results {
     let logits = flat(network.forward(images.clone()));
     let input = RefCell::new(images.clone().neg());
     let mut graph = capture(&device, || network.forward(input.borrow().clone()));
-    input.borrow_mut().inplace(|old| old.slice_assign([0..batch], images * 0.5));
+    input.borrow_mut().inplace(|old| old.slice_assign(0..batch, images * 0.5));
     // SAFETY: the network and the input are alive, and only this thread uses them.
     let replayed = flat(unsafe { graph.replay() }.clone());
     assert!(graph.is_hardware(), "the network was not captured");
