@@ -30,7 +30,7 @@ pub enum Layout {
 /// A device keeps the settings that it was first opened with, so do this before anything else uses
 /// it. From then on [`device`](crate::device) returns that same device.
 ///
-/// ```
+/// ```standalone_crate
 /// use burn_miopen::{DeviceBuilder, Layout};
 ///
 /// let builder = DeviceBuilder::new().layout(Layout::ChannelsLast).workspace_limit(256 << 20);

@@ -44,17 +44,20 @@ fn a_batch_of_more_than_two_billion_elements_reaches_miopen_in_halves() {
         return train([[4097, 2, 512, 512], [2, 2, 8, 8]], DType::F16, 8, 2);
     }
     let log = rerun_cold(&[SKIP, LOGGING]);
-    let [forward, data, weight] = DIRECTIONS.map(|(function, input)| -> Vec<u64> {
+    // A call's batch, and how many samples lie side by side in it as groups of two channels.
+    let [forward, data, weight] = DIRECTIONS.map(|(function, input)| -> Vec<[u64; 2]> {
         let samples = |call: Call| {
-            let shape = call.argument(input).split_once(", 2, 512, 512}").unwrap().0;
-            shape.trim_start_matches('{').parse().unwrap()
+            let shape = call.argument(input).split_once(", 512, 512}").unwrap().0;
+            let (batch, channels) = shape.trim_start_matches('{').split_once(", ").unwrap();
+            [batch.parse().unwrap(), channels.parse::<u64>().unwrap() / 2]
         };
         calls(&log, function).into_iter().map(samples).collect()
     });
     // Each size is tried once on scratch memory.
-    assert_eq!([forward, data], [[2049, 2049, 2048, 2048]; 2]);
-    let tried: u64 = BTreeSet::from_iter(&weight).into_iter().sum();
-    assert_eq!(weight.iter().sum::<u64>() - tried, 4097);
+    assert_eq!([forward, data], [[[2049, 1], [2049, 1], [2048, 1], [2048, 1]]; 2]);
+    let samples = |[batch, groups]: &[u64; 2]| batch * groups;
+    let tried: u64 = BTreeSet::from_iter(&weight).into_iter().map(samples).sum();
+    assert_eq!(weight.iter().map(samples).sum::<u64>() - tried, 4097);
 
     let forward = calls(&log, DIRECTIONS[0].0);
     let [front, back] =
