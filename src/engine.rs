@@ -36,6 +36,7 @@
 //! }
 //!
 //! let device = burn_miopen::DeviceBuilder::new().engine(OnePixel).open(0)?;
+//! assert_eq!(burn_miopen::info(&device).engines[0], "one pixel");
 //! let [input, weight] = [2.0, 3.0].map(|value| Tensor::<4>::full([1; 4], value, &device));
 //! let output = conv2d(input, weight, None, ConvOptions::new([1; 2], [0; 2], [1; 2], 1));
 //! assert_eq!(output.into_scalar::<f32>(), 6.0);

@@ -1,5 +1,6 @@
 //! Times whole networks, one JSON line per case, by the method of `torch_peer.py`.
 
+mod check;
 #[path = "../device.rs"]
 mod device;
 mod endurance;
@@ -65,7 +66,7 @@ fn main() {
                     );
                 }
                 if !arguments.get_flag("unchecked") {
-                    check(model, case, dtype);
+                    check::check(model, case, dtype);
                 }
             }
         }
@@ -121,28 +122,4 @@ fn seconds<T>(device: &Device, count: usize, mut step: impl FnMut() -> T) -> f64
     let _results: Vec<_> = (0..count).map(|_| step()).collect();
     device.sync().expect("the steps succeed");
     start.elapsed().as_secs_f64()
-}
-
-/// Panics unless a first step gives the same results with fusion off.
-fn check(model: &Model, case: (Task, usize), dtype: DType) {
-    // Fifty layers of rounding: to bf16, or to the ten bits of f16 and TF32.
-    let tolerance = if dtype == DType::BF16 { 5e-2 } else { 1e-2 };
-    let [fused, unfused] = [true, false].map(|fusion| {
-        let (device, _) = device::open(dtype, |settings| settings.fusion = fusion);
-        let results = Workload::new(model, case, &device).results();
-        device.memory_cleanup();
-        results
-    });
-    for ((what, fused), (_, unfused)) in fused.iter().zip(&unfused) {
-        let length = |values: &mut dyn Iterator<Item = f32>| {
-            values.map(|it| f64::from(it).powi(2)).sum::<f64>().sqrt()
-        };
-        let difference = length(&mut fused.iter().zip(unfused).map(|(ours, theirs)| ours - theirs));
-        let error = difference / length(&mut unfused.iter().copied());
-        eprintln!(
-            "{}: the {what} differ by {error:.1e} of their length with fusion off",
-            model.name
-        );
-        assert!(error <= tolerance, "that is more than {tolerance}");
-    }
 }

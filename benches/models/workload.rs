@@ -1,18 +1,14 @@
 //! A network with its data, and the step that is timed.
 
-use std::cell::RefCell;
-
-use burn::module::{Module, ModuleMapper, ModuleVisitor, Param};
+use burn::module::{Module, ModuleVisitor, Param};
 use burn::nn::loss::CrossEntropyLossConfig;
 use burn::optim::momentum::MomentumConfig;
 use burn::optim::{GradientsParams, ModuleOptimizer, SgdConfig};
-use burn::tensor::{DType, Device, Distribution, Int, Tensor, TensorData, capture};
+use burn::tensor::{DType, Device, Distribution, Int, Tensor, TensorData};
 
 use super::networks::Network;
 
 const LEARNING_RATE: f64 = 0.01;
-/// Lifts an update far above the rounding of its weight, so that it shows the gradient too.
-const CHECKED_RATE: f64 = 16.0;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Task {
@@ -56,10 +52,10 @@ pub const MODELS: [Model; 4] = [
 
 pub struct Workload {
     /// Taken only while the optimizer has it.
-    network: Option<Network>,
-    optimizer: Option<ModuleOptimizer>,
-    images: Tensor<4>,
-    labels: Tensor<1, Int>,
+    pub network: Option<Network>,
+    pub optimizer: Option<ModuleOptimizer>,
+    pub images: Tensor<4>,
+    pub labels: Tensor<1, Int>,
 }
 
 impl Workload {
@@ -105,72 +101,26 @@ impl Workload {
         });
         logits.without_autodiff()
     }
-
-    /// What a first step computes, each with its name.
-    pub fn results(mut self) -> Vec<(&'static str, Vec<f32>)> {
-        let network = self.network.take().expect("no step is in progress");
-        let results = match self.optimizer {
-            Some(optimizer) => trained(network, optimizer, self.images, self.labels),
-            None => inferred(network.map(&mut VaryVectors), self.images),
-        };
-        let values = |it: Tensor<1>| it.into_data().as_slice().expect("f32").to_vec();
-        results.into_iter().map(|(name, tensor)| (name, values(tensor))).collect()
-    }
 }
 
-type Results = Vec<(&'static str, Tensor<1>)>;
-
-fn trained(
-    network: Network,
-    mut optimizer: ModuleOptimizer,
-    images: Tensor<4>,
-    labels: Tensor<1, Int>,
-) -> Results {
-    let before = Parameters::of(&network);
-    let logits = network.forward(images);
-    let gradients = gradients(&network, logits.clone(), labels);
-    let network = optimizer.step(CHECKED_RATE, network, gradients);
-    // This is where Burn settles the running statistics.
-    drop(network.valid());
-    let after = Parameters::of(&network);
-    let change = |after, before| Tensor::cat(after, 0) - Tensor::cat(before, 0);
-    vec![
-        ("logits", flat(logits)),
-        ("updates", change(after.learned, before.learned)),
-        ("running statistics", change(after.running, before.running)),
-    ]
-}
-
-fn inferred(network: Network, images: Tensor<4>) -> Results {
-    let (device, batch) = (images.device(), images.dims()[0]);
-    let logits = flat(network.forward(images.clone()));
-    let input = RefCell::new(images.clone().neg());
-    let mut graph = capture(&device, || network.forward(input.borrow().clone()));
-    input.borrow_mut().inplace(|old| old.slice_assign(0..batch, images * 0.5));
-    // SAFETY: the network and the input are alive, and only this thread uses them.
-    let replayed = flat(unsafe { graph.replay() }.clone());
-    assert!(graph.is_hardware(), "the network was not captured");
-    vec![("logits", logits), ("replayed logits", replayed)]
-}
-
-fn gradients(network: &Network, logits: Tensor<2>, labels: Tensor<1, Int>) -> GradientsParams {
+pub fn gradients(network: &Network, logits: Tensor<2>, labels: Tensor<1, Int>) -> GradientsParams {
     let loss = CrossEntropyLossConfig::new().init(&logits.device()).forward(logits, labels);
     GradientsParams::from_grads(loss.backward(), network)
 }
 
-fn flat<const D: usize>(tensor: Tensor<D>) -> Tensor<1> {
+pub fn flat<const D: usize>(tensor: Tensor<D>) -> Tensor<1> {
     tensor.without_autodiff().cast(DType::F32).reshape([-1])
 }
 
 /// Each parameter as a row of `f32`.
 #[derive(Default)]
-struct Parameters {
-    learned: Vec<Tensor<1>>,
-    running: Vec<Tensor<1>>,
+pub struct Parameters {
+    pub learned: Vec<Tensor<1>>,
+    pub running: Vec<Tensor<1>>,
 }
 
 impl Parameters {
-    fn of(network: &Network) -> Self {
+    pub fn of(network: &Network) -> Self {
         let mut all = Self::default();
         network.visit(&mut all);
         all
@@ -182,17 +132,5 @@ impl ModuleVisitor for Parameters {
         let value = parameter.val();
         let kind = if value.is_require_grad() { &mut self.learned } else { &mut self.running };
         kind.push(flat(value));
-    }
-}
-
-/// A fresh norm changes nothing in inference, so leaving one out would go unseen.
-struct VaryVectors;
-
-impl ModuleMapper for VaryVectors {
-    fn map_float<const D: usize>(&mut self, parameter: Param<Tensor<D>>) -> Param<Tensor<D>> {
-        parameter.map(|value| match D {
-            1 => value.random_like(Distribution::Uniform(-0.2, 0.2)) + value,
-            _ => value,
-        })
     }
 }

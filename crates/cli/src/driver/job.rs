@@ -26,14 +26,17 @@ const KINDS: [Kind; 4] = [
 
 impl Kind {
     /// The kind and the type that a word such as `convfp16` names.
-    pub fn named(word: &str) -> Result<(&'static Self, DType)> {
-        let found = KINDS.iter().find_map(|kind| match word.strip_prefix(kind.name)? {
+    pub fn find(word: &str) -> Option<(&'static Self, DType)> {
+        KINDS.iter().find_map(|kind| match word.strip_prefix(kind.name)? {
             "" => Some((kind, DType::F32)),
             "fp16" => Some((kind, DType::F16)),
             "bfp16" => Some((kind, DType::BF16)),
             _ => None,
-        });
-        found.with_context(|| {
+        })
+    }
+
+    pub fn named(word: &str) -> Result<(&'static Self, DType)> {
+        Self::find(word).with_context(|| {
             format!(
                 "{word:?} is no supported kind: expected conv, bnorm, activ or CBAInfer, \
                  alone or followed by fp16 or bfp16"

@@ -80,7 +80,7 @@ fn words(line: &str) -> Result<Option<Vec<String>>> {
         Some(program) => program + 1,
         None => parts.iter().take_while(|part| assignment(part).is_some()).count(),
     };
-    if let Some(kind) = parts[..start].iter().find(|part| Kind::named(part).is_ok()) {
+    if let Some(kind) = parts[..start].iter().find(|part| Kind::find(part).is_some()) {
         bail!("{kind} stands before MIOpenDriver: give each command a line of its own");
     }
     for (name, value) in parts[..start].iter().filter_map(|part| assignment(part)) {

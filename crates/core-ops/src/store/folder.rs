@@ -61,17 +61,13 @@ impl Folder {
     /// Writes a file that only people read.
     pub(crate) fn write_plain(&mut self, name: &str, bytes: &[u8]) -> io::Result<()> {
         self.create()?;
-        let size = (bytes.len() as u64).next_multiple_of(BLOCK);
+        let size = charge(bytes.len() as u64);
         if size > self.room {
-            let (share, free) = (size.max(self.budget / SHARES), self.free_bytes()?);
-            self.room = if free < size { share } else { share.min(free) };
-            if free < size {
-                self.shrink_to(self.budget.saturating_sub(share))?;
-            }
+            self.room = self.make_room(size)?;
         }
         self.room -= size;
         // A reader sees the old file or the new one. After a power cut, the checksum tells.
-        let mut file = tempfile::Builder::new().prefix(UNFINISHED).tempfile_in(&self.path)?;
+        let mut file = self.unfinished()?;
         file.write_all(bytes)?;
         file.persist(self.path.join(name))?;
         Ok(())
@@ -80,23 +76,38 @@ impl Folder {
     /// Fails as a write would, and leaves no file.
     pub(super) fn check_writable(&self) -> io::Result<()> {
         self.create()?;
-        tempfile::Builder::new().prefix(UNFINISHED).tempfile_in(&self.path)?.write_all(b"\n")
+        self.unfinished()?.write_all(b"\n")
     }
 
     /// What can be written before anything is removed.
     pub(super) fn free_bytes(&self) -> io::Result<u64> {
-        let sizes = self.files()?.into_iter().filter_map(|it| Some(charge(&it.metadata().ok()?)));
+        let sizes =
+            self.files()?.into_iter().filter_map(|it| Some(charge(it.metadata().ok()?.len())));
         Ok(self.budget.saturating_sub(sizes.sum()))
     }
 
     /// What [`write`](Self::write) takes of the budget for these bytes.
     pub(super) fn cost(bytes: &[u8]) -> u64 {
-        ((checksum("", &[]).len() + bytes.len()) as u64).next_multiple_of(BLOCK)
+        charge((checksum("", &[]).len() + bytes.len()) as u64)
     }
 
     fn create(&self) -> io::Result<()> {
         fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.path)?;
         check_private(&self.path.metadata()?)
+    }
+
+    fn unfinished(&self) -> io::Result<tempfile::NamedTempFile> {
+        tempfile::Builder::new().prefix(UNFINISHED).tempfile_in(&self.path)
+    }
+
+    /// Gives the bytes, `size` or more, that may be written before the folder is measured again.
+    fn make_room(&self, size: u64) -> io::Result<u64> {
+        let (share, free) = (size.max(self.budget / SHARES), self.free_bytes()?);
+        if free >= size {
+            return Ok(share.min(free));
+        }
+        self.shrink_to(self.budget.saturating_sub(share))?;
+        Ok(share)
     }
 
     /// A failed write only costs the next start some time, so each cache folder gets one warning.
@@ -146,7 +157,7 @@ impl Folder {
     fn shrink_to(&self, most: u64) -> io::Result<()> {
         let measure = |file: DirEntry| {
             let metadata = file.metadata().ok()?;
-            Some((metadata.modified().ok()?, charge(&metadata), file))
+            Some((metadata.modified().ok()?, charge(metadata.len()), file))
         };
         let mut files: Vec<_> = self.files()?.into_iter().filter_map(measure).collect();
         files.sort_by_key(|(used, ..)| std::cmp::Reverse(*used));
@@ -169,8 +180,8 @@ impl Folder {
     }
 }
 
-fn charge(metadata: &Metadata) -> u64 {
-    metadata.len().max(1).next_multiple_of(BLOCK)
+fn charge(len: u64) -> u64 {
+    len.max(1).next_multiple_of(BLOCK)
 }
 
 fn is_ours(name: &str) -> bool {

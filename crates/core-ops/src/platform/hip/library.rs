@@ -25,9 +25,7 @@ impl HipLibrary {
             shapes: ShapeBudget::default(),
         })
     }
-}
 
-impl HipLibrary {
     fn plan_or_refuse(
         &mut self,
         problem: &Problem,
