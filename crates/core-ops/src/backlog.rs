@@ -18,7 +18,6 @@ use parking_lot::Mutex;
 use crate::capture::Step;
 use crate::exit::Visit;
 use crate::memory::Buffer;
-use crate::platform::PlatformKind;
 use crate::{Context, Error, Guards, Result};
 
 /// Beyond this the first thread waits, as it would for a driver whose queue is full.
@@ -162,7 +161,7 @@ impl Context<'_> {
         let settings = self.device.settings();
         self.is_deferring = settings.launch_thread
             && settings.guards == Guards::Off
-            && self.device.properties().platform != PlatformKind::Host;
+            && !self.device.capabilities().is_cpu();
     }
 
     /// Readies the stream for a launch on `buffers`, and says whether to [`Self::defer`] it.

@@ -10,17 +10,25 @@ use crate::exit::{self, Visit};
 use crate::explain::Trace;
 use crate::kernel::KernelCache;
 use crate::memory::Allocator;
-use crate::plan::PlanCache;
-use crate::platform::{self, Format, PlatformKind, Properties, Runtime};
-use crate::search::Watched;
+use crate::plan::{Formats, PlanCache, Watched};
+use crate::platform::{self, Capabilities, Format, PlanOptions, Properties, Runtime};
 use crate::store::DeviceStore;
-use crate::{DType, FaultLog, Layout, Result, Settings, Stats, Tensor};
+use crate::tune::{self, Bench, Ledger};
+use crate::{DType, FaultLog, Guards, Layout, Result, Settings, Stats, Tensor};
 
 /// One device with its own stream, memory, plans and counters.
 pub struct Device {
     pub(crate) runtime: Arc<Gated>,
     pub(crate) allocator: Arc<Allocator>,
     pub(crate) recordings: Recordings,
+    /// The settings that shape its plans, as they take effect.
+    pub(crate) options: PlanOptions,
+    pub(crate) formats: Formats,
+    /// Shared with the bench.
+    pub(crate) store: Arc<Mutex<DeviceStore>>,
+    pub(crate) tuner: Mutex<Ledger>,
+    pub(crate) bench: Bench,
+    index: usize,
     settings: Settings,
     caches: Mutex<Caches>,
     host_synchronizations: AtomicU64,
@@ -29,7 +37,6 @@ pub struct Device {
 pub(crate) struct Caches {
     pub(crate) plans: PlanCache,
     pub(crate) kernels: KernelCache,
-    pub(crate) store: DeviceStore,
     pub(crate) traces: Vec<Trace>,
     pub(crate) stats: Stats,
 }
@@ -44,6 +51,8 @@ pub struct Context<'a> {
     pub(crate) recording: Option<Arc<Recording>>,
     /// Whether launches go to the backlog.
     pub(crate) is_deferring: bool,
+    /// Whether other threads may have the device while this one compiles.
+    is_courteous: bool,
     _visit: Visit,
 }
 
@@ -62,7 +71,6 @@ impl Device {
             libraries.join(", ")
         );
         // Filled in, so that asking for what the device already has is no conflict.
-        settings.format.get_or_insert(preferred_format(kind));
         settings.stream = runtime.stream();
         let allocator = Allocator::new(runtime.clone(), settings.allocator, settings.guards);
         let watched =
@@ -70,11 +78,16 @@ impl Device {
         let caches = Caches {
             plans: PlanCache::new(Box::new(watched), settings.plan_capacity),
             kernels: KernelCache::new(settings.cache_dir.as_deref()),
-            store: DeviceStore::new(runtime.properties(), &settings),
             traces: Vec::new(),
             stats: Stats::default(),
         };
         Ok(Self {
+            options: settings.plan_options(),
+            formats: Formats::default(),
+            store: Arc::new(DeviceStore::new(runtime.properties(), &settings).into()),
+            tuner: Ledger::new(settings.plan_capacity).into(),
+            bench: Bench::default(),
+            index,
             allocator,
             runtime,
             recordings: Recordings::default(),
@@ -82,6 +95,12 @@ impl Device {
             caches: Mutex::new(caches),
             host_synchronizations: AtomicU64::new(0),
         })
+    }
+
+    /// The same GPU again, with a stream and libraries of its own and this device's store.
+    pub(crate) fn open_twin(&self) -> Result<Self> {
+        let settings = Settings { stream: None, engines: Vec::new(), ..self.settings.clone() };
+        Ok(Self { store: self.store.clone(), ..Self::open(self.index, settings)? })
     }
 
     /// Waits for the right to queue operations. Their kernels report bad data to `faults`.
@@ -94,6 +113,7 @@ impl Device {
             faults,
             recording: None,
             is_deferring: false,
+            is_courteous: false,
             _visit,
         };
         cx.join_capture();
@@ -108,6 +128,11 @@ impl Device {
     /// Facts about the device.
     pub fn properties(&self) -> &Properties {
         self.runtime.properties()
+    }
+
+    /// What its hardware and libraries offer.
+    pub fn capabilities(&self) -> &Capabilities {
+        &self.properties().capabilities
     }
 
     /// How it was set up.
@@ -127,11 +152,6 @@ impl Device {
         stats.driver_allocations = self.allocator.driver_allocations();
         stats.host_synchronizations = self.host_synchronizations.load(Ordering::Relaxed);
         stats
-    }
-
-    /// The layout in which convolution and batch norm work.
-    pub fn format(&self) -> Format {
-        self.settings.format.expect("`open` fills it in")
     }
 
     /// An uninitialized tensor. `layout` is packed.
@@ -165,6 +185,7 @@ impl Device {
     /// Waits for a contiguous tensor, and copies it into `bytes`.
     pub fn download(&self, tensor: &Tensor, bytes: &mut [u8]) -> Result<()> {
         self.recordings.note_download();
+        tune::end_pass();
         self.fetch(tensor, bytes)
     }
 
@@ -184,6 +205,7 @@ impl Device {
 
     /// Waits for all queued work.
     pub fn synchronize(&self) -> Result<()> {
+        tune::end_pass();
         self.host_synchronizations.fetch_add(1, Ordering::Relaxed);
         self.runtime.synchronize().and(self.launch_backlog())
     }
@@ -197,14 +219,6 @@ impl Device {
 /// A size that overflows is refused like any other that the device cannot hold.
 fn size_in_bytes(shape: &[usize], dtype: DType) -> usize {
     shape.iter().fold(dtype.size(), |bytes, &len| bytes.saturating_mul(len))
-}
-
-/// The layout in which the vendor's convolution and batch norm do best.
-fn preferred_format(platform: PlatformKind) -> Format {
-    match platform {
-        PlatformKind::Cuda => Format::ChannelsLast,
-        PlatformKind::Hip | PlatformKind::Host => Format::ChannelsFirst,
-    }
 }
 
 impl<'a> Context<'a> {
@@ -223,6 +237,25 @@ impl<'a> Context<'a> {
         }
     }
 
+    /// From here on, lets other threads have the device while this one compiles. The caller sees to
+    /// it that they leave its unfinished work alone.
+    pub fn be_courteous(&mut self) {
+        // Guards are checked by operation, one at a time.
+        self.is_courteous = self.device.settings.guards == Guards::Off;
+    }
+
+    pub(crate) fn can_step_aside(&self) -> bool {
+        self.is_courteous && self.recording.is_none() && !self.is_paused()
+    }
+
+    /// Lets other threads have the device while `work` runs.
+    pub fn aside<T>(&mut self, work: impl FnOnce() -> T) -> T {
+        self.device.runtime.backlog.ring();
+        let result = MutexGuard::unlocked(&mut self.caches, work);
+        self.join_capture();
+        result
+    }
+
     /// An uninitialized row-major tensor.
     pub fn empty(&self, shape: &[usize], dtype: DType) -> Result<Tensor> {
         self.device.allocate(Layout::contiguous(shape), dtype)
@@ -230,25 +263,33 @@ impl<'a> Context<'a> {
 
     /// An uninitialized tensor whose axes are nested as those of `model`, which has the same rank.
     pub fn empty_like(&self, model: &Tensor, shape: &[usize], dtype: DType) -> Result<Tensor> {
-        let order = self.inherited_order(shape.len(), [model.layout()].into_iter());
+        let order = self.inherited_order(shape.len(), [model].into_iter());
         self.device.allocate(Layout::ordered(shape, &order), dtype)
     }
 
-    /// The nesting of axes for a result of tensors with these layouts. The device's format wins
+    /// The nesting of axes for a result of these tensors. The layout of a type's convolutions wins
     /// over any other, so that weights settle into it after their first update.
-    pub(crate) fn inherited_order<'l>(
+    pub(crate) fn inherited_order<'t>(
         &self,
         rank: usize,
-        layouts: impl Iterator<Item = &'l Layout> + Clone,
+        tensors: impl Iterator<Item = &'t Tensor> + Clone,
     ) -> crate::Dims {
-        let format = self.device.format();
-        let mut layouts = layouts.filter(|layout| !layout.is_broadcast());
-        if matches!(rank, 4 | 5) && layouts.clone().any(|layout| layout.is_in_format(format)) {
+        let mut tensors = tensors.filter(|it| !it.layout().is_broadcast());
+        if matches!(rank, 4 | 5)
+            && let Some(format) = tensors.clone().find_map(|it| self.preferred_format(it))
+        {
             return format.axis_order(rank);
         }
-        match layouts.next() {
+        match tensors.next().map(Tensor::layout) {
             Some(layout) if !layout.is_contiguous() => layout.axis_order(),
             _ => (0..rank).collect(),
         }
+    }
+
+    /// The layout of its type's convolutions, if the tensor is packed in that.
+    pub(crate) fn preferred_format(&self, tensor: &Tensor) -> Option<Format> {
+        let is_image = tensor.dtype().is_float() || self.device.settings.format.is_some();
+        let format = self.device.known_format(tensor.dtype()).filter(|_| is_image);
+        format.filter(|&format| tensor.layout().is_in_format(format))
     }
 }

@@ -24,12 +24,11 @@ pub mod ops;
 mod peer;
 mod plan;
 pub mod platform;
-mod race;
-mod search;
 mod settings;
 mod stats;
 pub mod store;
 mod tensor;
+pub mod tune;
 
 pub use capture::Graph;
 pub use device::{Context, Device};
@@ -51,6 +50,15 @@ pub type Dims = smallvec::SmallVec<[usize; 5]>;
 
 /// The operands or the results of an operation.
 pub type Tensors = smallvec::SmallVec<[Tensor; 8]>;
+
+/// An empty cache, which takes memory only as it fills.
+fn lru<K: std::hash::Hash + Eq, V>(
+    capacity: std::num::NonZeroUsize,
+) -> lru::LruCache<K, V, foldhash::fast::RandomState> {
+    let mut cache = lru::LruCache::unbounded_with_hasher(Default::default());
+    cache.resize(capacity);
+    cache
+}
 
 /// A property test's settings, with the same cases in every run.
 #[cfg(test)]

@@ -16,7 +16,7 @@ const OTHER_PLATFORM: &str = "the devices are of different platforms, so the hos
 impl Context<'_> {
     /// The tensor without gaps, and with its axes nested as they are. Copies only if it has to.
     pub fn pack_to_send(&mut self, tensor: &Tensor) -> Result<Tensor> {
-        let order = self.inherited_order(tensor.rank(), [tensor.layout()].into_iter());
+        let order = self.inherited_order(tensor.rank(), [tensor].into_iter());
         copy::arrange(self, tensor, Layout::ordered(tensor.shape(), &order), tensor.dtype())
     }
 }

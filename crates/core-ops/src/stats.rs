@@ -16,9 +16,14 @@ pub struct Stats {
     pub engine_calls: u64,
     /// Runs of a vendor's fusion plan.
     pub fusion_plans: u64,
-    /// New fusion plans that were compared with the unfused path. That work is in no other counter
-    /// of launches, calls or fallbacks.
+    /// New fusion plans that were compared with the unfused path.
     pub fusion_checks: u64,
+    /// Other new plans of the vendor's that were compared with a direct computation.
+    pub plan_checks: u64,
+    /// Problems whose candidates were timed.
+    pub searches: u64,
+    /// Launches and calls that checks and searches made. They are in no other counter.
+    pub trial_dispatches: u64,
     /// Replays of a captured graph. Their work is in no other counter.
     pub graph_replays: u64,
     /// Work that the vendor's libraries refused, and that took a slower route.
@@ -87,17 +92,35 @@ impl Stats {
         self.launches + self.fusion_plans + unfused
     }
 
-    /// Takes back the launches, calls and fallbacks since `earlier`. The plan cache points into
-    /// the list of fallbacks, so new reasons stay, with a count of zero.
-    pub(crate) fn forget_work_since(&mut self, earlier: &Self) {
-        self.launches = earlier.launches;
-        self.transpositions = earlier.transpositions;
-        self.vendor_calls = earlier.vendor_calls.clone();
-        self.engine_calls = earlier.engine_calls;
-        self.fusion_plans = earlier.fusion_plans;
-        for (position, fallback) in self.fallbacks.iter_mut().enumerate() {
-            fallback.count = earlier.fallbacks.get(position).map_or(0, |it| it.count);
-        }
+    /// Takes what a device that only runs trials has counted.
+    pub(crate) fn take_trials(&mut self) -> Self {
+        let fallbacks = std::mem::take(&mut self.fallbacks);
+        // The plan cache points into the list of fallbacks.
+        std::mem::replace(self, Self { fallbacks, ..Self::default() })
+    }
+
+    pub(crate) fn add_trials(&mut self, other: &Self) {
+        self.kernels_compiled += other.kernels_compiled;
+        self.fusion_checks += other.fusion_checks;
+        self.plan_checks += other.plan_checks;
+        self.searches += other.searches;
+        self.trial_dispatches += other.trial_dispatches;
+    }
+}
+
+impl crate::Context<'_> {
+    /// Runs a check or a search, whose launches and calls count only as trial dispatches.
+    pub(crate) fn as_trial<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        let before = Stats { fallbacks: Vec::new(), vendor_calls: self.caches.stats.vendor_calls.clone(), ..self.caches.stats };
+        let result = work(self);
+        let stats = &mut self.caches.stats;
+        stats.trial_dispatches += stats.dispatches() - before.dispatches();
+        stats.launches = before.launches;
+        stats.transpositions = before.transpositions;
+        stats.vendor_calls = before.vendor_calls;
+        stats.engine_calls = before.engine_calls;
+        stats.fusion_plans = before.fusion_plans;
+        result
     }
 }
 
@@ -125,6 +148,11 @@ impl fmt::Display for Stats {
         writeln!(f, "vendor matmuls: {}", calls.matmul)?;
         writeln!(f, "engine calls: {}", self.engine_calls)?;
         writeln!(f, "fusion plans: {} runs, {} checks", self.fusion_plans, self.fusion_checks)?;
+        writeln!(
+            f,
+            "trials: {} checks of plain plans, {} searches, {} dispatches",
+            self.plan_checks, self.searches, self.trial_dispatches
+        )?;
         writeln!(f, "graph replays: {}", self.graph_replays)?;
         writeln!(f, "plan cache: {} hits, {} misses", self.plan_hits, self.plan_misses)?;
         writeln!(f, "plan store: {} hits", self.plan_store_hits)?;

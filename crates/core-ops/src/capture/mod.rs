@@ -67,7 +67,7 @@ impl Device {
     pub fn end_capture(&self, faults: &Arc<FaultLog>, run_before: Range<u64>) -> Result<Graph> {
         let refuse = |reason: &str| Error::Invalid(reason.to_owned());
         // No other thread launches while the driver captures.
-        let _alone = self.context(Arc::default());
+        let mut cx = self.context(Arc::default());
         let recording = self.recordings.close(faults);
         let recording = recording.ok_or_else(|| refuse("another capture began inside it"))?;
         let mut tape = recording.take_tape("it has ended")?;
@@ -83,7 +83,10 @@ impl Device {
                  replay would: update it in place, with slice_assign",
             ));
         }
-        if !tape.steps.is_empty() {
+        let (wanted, fault) = (self.settings().driver_graphs, self.capabilities().graph_fault);
+        if let (None, Some(fault)) = (wanted, fault) {
+            cx.count_fallback("driver graph", &format!("{fault}, so each launch is replayed alone"));
+        } else if wanted != Some(false) && !tape.steps.is_empty() {
             // SAFETY: this thread has the context, and the tape keeps its memory alive.
             let play = || tape.steps.iter().try_for_each(|step| unsafe { step.queue() });
             tape.executable = self.runtime.capture(&play)?;

@@ -10,9 +10,9 @@ use lru::LruCache;
 
 use super::Source;
 use super::signature::Signature;
-use crate::platform::{Kernel, Runtime};
+use crate::platform::Kernel;
 use crate::store::Folder;
-use crate::{Result, Stats};
+use crate::{Context, Result};
 
 const CAPACITY: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 
@@ -32,58 +32,51 @@ impl KernelCache {
         }
     }
 
-    pub(super) fn get(
-        &mut self,
-        runtime: &dyn Runtime,
-        source: Source,
-        signature: &Signature,
-        stats: &mut Stats,
-    ) -> Result<&Arc<dyn Kernel>> {
-        let disk = &mut self.disk;
-        let kernel = self.loaded.try_get_or_insert_ref(signature, || {
-            let text = signature.render(source, runtime.properties().platform);
-            load(runtime, disk, [source.name; 2], &text, stats).map(Arc::from)
-        })?;
+}
+
+impl Context<'_> {
+    pub(super) fn kernel(&mut self, source: Source, signature: &Signature) -> Result<Arc<dyn Kernel>> {
+        if let Some(loaded) = self.caches.kernels.loaded.get(signature) {
+            return Ok(loaded.clone());
+        }
+        let text = signature.render(source, self.device.properties().platform);
+        let kernel = self.load([source.name; 2], &text)?;
+        self.caches.kernels.loaded.put(signature.clone(), kernel.clone());
         Ok(kernel)
     }
 
-    pub(crate) fn get_foreign(
-        &mut self,
-        runtime: &dyn Runtime,
-        name: &str,
-        text: &str,
-        stats: &mut Stats,
-    ) -> Result<Arc<dyn Kernel>> {
-        // A user's name stays out of the file's.
-        let load = || load(runtime, &mut self.disk, ["engine", name], text, stats).map(Arc::from);
-        self.foreign.try_get_or_insert((name.to_owned(), text.to_owned()), load).cloned()
-    }
-}
-
-fn load(
-    runtime: &dyn Runtime,
-    disk: &mut Option<Folder>,
-    [family, name]: [&str; 2],
-    text: &str,
-    stats: &mut Stats,
-) -> Result<Box<dyn Kernel>> {
-    let key = [&runtime.properties().compiler_identity, text];
-    let file = |extension| Folder::name(family, &key, extension);
-    let image = match disk.as_ref().and_then(|disk| disk.read(&file("bin"))) {
-        Some(image) => image,
-        None => {
-            log::debug!("compiling {name}");
-            let image = runtime.compile(name, text)?;
-            stats.kernels_compiled += 1;
-            if let Some(disk) = disk {
-                let written = disk
-                    .write(&file("bin"), &image)
-                    .and_then(|()| disk.write_plain(&file("hip"), text.as_bytes()));
-                disk.tolerate(written);
-            }
-            image
+    pub(crate) fn foreign_kernel(&mut self, name: &str, text: &str) -> Result<Arc<dyn Kernel>> {
+        let key = (name.to_owned(), text.to_owned());
+        if let Some(loaded) = self.caches.kernels.foreign.get(&key) {
+            return Ok(loaded.clone());
         }
-    };
-    // SAFETY: the image is fresh from this compiler, or its checksum says that it once was.
-    unsafe { runtime.load(name, &image) }
+        // A user's name stays out of the file's.
+        let kernel = self.load(["engine", name], text)?;
+        self.caches.kernels.foreign.put(key, kernel.clone());
+        Ok(kernel)
+    }
+
+    fn load(&mut self, [family, name]: [&str; 2], text: &str) -> Result<Arc<dyn Kernel>> {
+        let runtime = self.device.runtime();
+        let key = [&runtime.properties().compiler_identity, text];
+        let file = |extension| Folder::name(family, &key, extension);
+        let image = match self.caches.kernels.disk.as_ref().and_then(|disk| disk.read(&file("bin"))) {
+            Some(image) => image,
+            None => {
+                log::debug!("compiling {name}");
+                let compile = || runtime.compile(name, text);
+                let image = if self.can_step_aside() { self.aside(compile) } else { compile() }?;
+                self.caches.stats.kernels_compiled += 1;
+                if let Some(disk) = &mut self.caches.kernels.disk {
+                    let written = disk
+                        .write(&file("bin"), &image)
+                        .and_then(|()| disk.write_plain(&file("hip"), text.as_bytes()));
+                    disk.tolerate(written);
+                }
+                image
+            }
+        };
+        // SAFETY: the image is fresh from this compiler, or its checksum says that it once was.
+        unsafe { runtime.load(name, &image) }.map(Arc::from)
+    }
 }

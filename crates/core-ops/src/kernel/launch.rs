@@ -10,7 +10,7 @@ use crate::capture::{Arguments, Step};
 use crate::explain::{Operands, Route};
 use crate::layout::coalesce;
 use crate::memory::Buffer;
-use crate::platform::{Grid, PlatformKind};
+use crate::platform::Grid;
 use crate::{Context, Layout, Number, Result, Tensor};
 
 /// The largest size that 32-bit indices serve. A grid-stride loop may step well past its end.
@@ -33,7 +33,8 @@ pub(crate) struct Launch {
     traced: Operands,
     largest_size: usize,
     largest_tensor: usize,
-    blocks_per_processor: usize,
+    /// How many times over the grid may fill the GPU with resident blocks.
+    rounds: usize,
 }
 
 impl Launch {
@@ -54,7 +55,7 @@ impl Launch {
             traced: Operands::default(),
             largest_size: 0,
             largest_tensor: 0,
-            blocks_per_processor: 32,
+            rounds: 4,
         }
     }
 
@@ -168,7 +169,7 @@ impl Launch {
 
     /// For a kernel with next to no work before its loop, which a GPU schedules best block by block.
     pub(crate) fn in_many_blocks(&mut self) -> &mut Self {
-        self.blocks_per_processor = 1024;
+        self.rounds = 128;
         self
     }
 
@@ -184,12 +185,11 @@ impl Launch {
             return Ok(());
         }
         let device = cx.device;
-        let properties = device.properties();
-        let most_blocks = match properties.platform {
-            PlatformKind::Host => {
-                (self.largest_tensor / HOST_WORK_PER_BLOCK).clamp(1, properties.processors * 4)
-            }
-            _ => properties.processors * self.blocks_per_processor,
+        let (processors, capabilities) = (device.properties().processors, device.capabilities());
+        let most_blocks = if capabilities.is_cpu() {
+            (self.largest_tensor / HOST_WORK_PER_BLOCK).clamp(1, processors * 4)
+        } else {
+            processors * capabilities.threads_per_processor.div_ceil(THREADS) * self.rounds
         };
         let grid =
             Grid { blocks: items.min(most_blocks) as u32, threads: cx.threads_per_block() as u32 };
@@ -197,16 +197,9 @@ impl Launch {
             device.settings().wide_indices || self.largest_size.max(items) > NARROW_LIMIT;
 
         let (arguments, reports_faults) = self.pack(cx)?;
+        let kernel = cx.kernel(self.source, &self.signature)?;
         let written = self.written.iter().map(|&at| &self.tensors[at]);
         written.clone().for_each(|buffer| cx.note_write(buffer));
-        let caches = &mut *cx.caches;
-        let kernel = caches.kernels.get(
-            device.runtime(),
-            self.source,
-            &self.signature,
-            &mut caches.stats,
-        )?;
-        let kernel = kernel.clone();
         let step = || Step::Kernel {
             kernel: kernel.clone(),
             grid,
@@ -325,6 +318,6 @@ impl Packed {
 impl Context<'_> {
     /// What `THREAD_COUNT` is in a kernel.
     pub(crate) fn threads_per_block(&self) -> usize {
-        if self.device.properties().platform == PlatformKind::Host { 1 } else { THREADS }
+        if self.device.capabilities().is_cpu() { 1 } else { THREADS }
     }
 }

@@ -25,4 +25,5 @@ pub mod resample;
 pub mod scan;
 pub mod softmax;
 pub mod sort;
+pub(crate) mod trial;
 pub(crate) mod verify;

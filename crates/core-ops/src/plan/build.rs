@@ -1,108 +1,203 @@
-//! Builds a plan from what the store knows, searches and checks the rest, and stores that.
+//! A problem's first guess: the stored plan, or the library's best that builds and passes its check.
 
-use super::{Loans, Planned};
+use std::sync::Arc;
+
+use super::{Entry, Planned, kind};
 use crate::explain::Route;
-use crate::ops::verify;
-use crate::platform::{Plan, Problem, Support};
-use crate::store::{Record, Verdict};
-use crate::{Context, Error, Result};
+use crate::ops::{convolution, verify};
+use crate::platform::{Candidate, Problem, Search, Support};
+use crate::store::{Choice, Record, Verdict, check_of};
+use crate::{Context, Error, Result, Winner};
 
-const DISAGREED: &str = "the plan disagreed with the unfused result, and was dropped";
+const DISAGREED: &str = "the plan disagreed with an independent result, and was dropped";
 
 impl Context<'_> {
-    pub(super) fn build(&mut self, problem: &Problem) -> Result<Support<Planned>> {
-        let is_fused = matches!(problem, Problem::FusedConvolution(_) | Problem::FusedNorm(..));
-        let needs_check = is_fused && self.device.settings().verify_fusion;
-        let stored = self.caches.store.get(problem);
-        if needs_check && stored.verdict == Some(Verdict::Disagrees) {
-            self.caches.stats.plan_store_hits += 1;
+    pub(super) fn first_guess(&mut self, problem: &Problem) -> Result<Support<Entry>> {
+        if let Some(planned) = self.restore(problem)? {
+            return Ok(Support::Yes(Entry::Planned(planned)));
+        }
+        let candidates = match self.candidates(problem)? {
+            Support::Yes(candidates) => candidates,
+            Support::No(reason) => return Ok(Support::No(reason)),
+        };
+        // A tool that tests the library takes whatever that offers first.
+        let is_pinned = self.device.settings().default_winner == Some(Winner::Vendor);
+        let (real, naive): (Vec<_>, Vec<_>) =
+            candidates.iter().partition(|it| is_pinned || !it.is_naive);
+        let mut reasons = Vec::new();
+        if let Some(planned) = self.first_sound(problem, &real, &mut reasons)? {
+            return Ok(Support::Yes(Entry::Planned(planned)));
+        }
+        let Problem::Convolution(conv, direction) = problem else {
+            return Ok(Support::No(reasons.join("; ")));
+        };
+        if !is_pinned && let Some(detour) = self.detour(conv, *direction, &candidates)? {
+            return Ok(Support::Yes(Entry::Detour(detour)));
+        }
+        if !convolution::unfolds_within_limit(self.device, conv)
+            && let Some(planned) = self.first_sound(problem, &naive, &mut reasons)?
+        {
+            return Ok(Support::Yes(Entry::Planned(planned)));
+        }
+        let reasons = reasons.iter().map(|reason| format!("; {reason}")).collect::<String>();
+        Ok(Support::No(format!("the vendor has no usable solver, so it is unfolded{reasons}")))
+    }
+
+    pub(super) fn candidates(&mut self, problem: &Problem) -> Result<Support<Vec<Candidate>>> {
+        self.caches.plans.library.lock().candidates(problem, &self.device.options)
+    }
+
+    fn restore(&mut self, problem: &Problem) -> Result<Option<Arc<Planned>>> {
+        let (stored, is_inherited) = self.device.store.lock().get(problem);
+        let Some(choice) = &stored.choice else { return Ok(None) };
+        let origin = if is_inherited { "from the plan store" } else { "chosen in this process" };
+        let built = self.build(problem, Some(choice))?;
+        match self.vetted(built, stored.verdict, origin)? {
+            Support::Yes(mut planned) => {
+                log::debug!("restored {problem}");
+                planned.record.winner = stored.winner;
+                self.caches.stats.plan_store_hits += u64::from(is_inherited);
+                if planned.record != stored {
+                    self.device.store.lock().put(planned.record.clone());
+                }
+                Ok(Some(Arc::new(planned)))
+            }
+            Support::No(reason) => {
+                log::info!("searching again for {problem}, instead of using {choice}: {reason}");
+                self.device.store.lock().forget(problem);
+                self.device.tuner.lock().forget(problem);
+                self.winner(problem)?;
+                Ok(self.caches.plans.peek(problem).cloned())
+            }
+        }
+    }
+
+    fn first_sound(
+        &mut self,
+        problem: &Problem,
+        candidates: &[&Candidate],
+        reasons: &mut Vec<String>,
+    ) -> Result<Option<Arc<Planned>>> {
+        for candidate in candidates {
+            let built = self.build(problem, candidate.choice.as_ref())?;
+            match self.vetted(built, None, "chosen in this process")? {
+                Support::Yes(planned) => {
+                    log::debug!("planned {problem}");
+                    // Under a timed policy, a stored choice says that it has been timed.
+                    let is_timed = matches!(self.device.options.search, Search::Find | Search::Exhaustive);
+                    if candidate.is_worth_storing && !is_timed {
+                        let store = &mut *self.device.store.lock();
+                        store.put(Record { winner: store.get(problem).0.winner, ..planned.record.clone() });
+                    }
+                    return Ok(Some(Arc::new(planned)));
+                }
+                Support::No(reason) => {
+                    log::info!("passing over a candidate for {problem}: {reason}");
+                    reasons.extend((!reasons.contains(&reason)).then_some(reason));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// A plan that nothing has checked yet.
+    pub(crate) fn build(
+        &mut self,
+        problem: &Problem,
+        choice: Option<&Choice>,
+    ) -> Result<Support<Planned>> {
+        let (device, text) = (self.device, problem.to_string());
+        if self.is_checked(problem)
+            && device.store.lock().verdict(&check_of(problem, choice)).0 == Some(Verdict::Disagrees)
+        {
+            self.note_drop(problem, choice);
             return Ok(Support::No(DISAGREED.to_owned()));
         }
-
-        let restored = self.restore(problem, &stored)?;
-        let is_restored = restored.is_some();
-        let plan = match restored.map_or_else(|| self.search(problem), |it| Ok(Support::Yes(it)))? {
+        let library = &mut *self.caches.plans.library.lock();
+        let source = choice.zip(library.builder_source());
+        let code = source.and_then(|(choice, it)| device.store.lock().code(&text, choice, it));
+        let plan = match library.build(problem, &device.options, choice, code.as_deref())? {
             Support::Yes(plan) => plan,
             Support::No(reason) => return Ok(Support::No(reason)),
         };
-        log::debug!("{} {problem}", if is_restored { "restored" } else { "planned" });
-        let (mut record, is_provisional) = (stored.clone(), plan.is_provisional());
-        record.choose(plan.choice());
-        self.keep_code(&record, &*plan);
-        let is_hit = is_restored || (needs_check && record.verdict.is_some());
-        self.caches.stats.plan_store_hits += u64::from(is_hit);
-
-        let route = if is_fused { Route::FusionPlan } else { Route::Vendor };
-        let mut planned = Planned::new(problem.clone(), route, String::new(), plan);
-        if needs_check && record.verdict.is_none() {
-            record.verdict = self.check(&planned)?;
-        }
-        (planned.reason, planned.record) = (reason(&record, is_restored), record.clone());
-        let outcome = match record.verdict {
-            Some(Verdict::Disagrees) if needs_check => Support::No(DISAGREED.to_owned()),
-            None if needs_check => Support::No("there was no memory to check the plan".to_owned()),
-            _ => Support::Yes(planned),
-        };
-        if record != stored && !is_provisional {
-            self.caches.store.put(record);
-        }
-        Ok(outcome)
-    }
-
-    fn restore(&mut self, problem: &Problem, stored: &Record) -> Result<Option<Box<dyn Plan>>> {
-        let Some(choice) = &stored.choice else { return Ok(None) };
-        let (options, library) = (&self.device.settings().plans, self.caches.plans.library.clone());
-        let mut library = library.lock();
-        let builder = library.builder_source();
-        let code = builder.and_then(|it| self.caches.store.code(&stored.problem, choice, it));
-        let mut scratch = Loans { cx: self, tensors: Vec::new() };
-        Ok(match library.restore(problem, options, choice, code.as_deref(), &mut scratch)? {
-            Support::Yes(plan) => Some(plan),
-            Support::No(reason) => {
-                log::info!("searching again for {problem}, instead of using {choice}: {reason}");
-                None
-            }
-        })
-    }
-
-    fn search(&mut self, problem: &Problem) -> Result<Support<Box<dyn Plan>>> {
-        let (options, library) = (&self.device.settings().plans, self.caches.plans.library.clone());
-        library.lock().plan(problem, options, &mut Loans { cx: self, tensors: Vec::new() })
-    }
-
-    fn keep_code(&mut self, record: &Record, plan: &dyn Plan) {
-        let caches = &mut *self.caches;
-        if caches.store.is_on()
-            && let Some(choice) = &record.choice
-            && let Some(builder) = caches.plans.library.lock().builder_source()
+        if let Some((choice, builder)) = source
             && let Some(code) = plan.new_code()
         {
-            caches.store.put_code(&record.problem, choice, builder, &code);
+            device.store.lock().put_code(&text, choice, builder, &code);
         }
+        let route = if problem.is_fused() { Route::FusionPlan } else { Route::Vendor };
+        Ok(Support::Yes(Planned::new(problem.clone(), route, String::new(), plan)))
     }
 
-    /// `None` if memory ran out. The check holds several tensors at once, so the unfused route may
-    /// still fit.
-    fn check(&mut self, planned: &Planned) -> Result<Option<Verdict>> {
-        let before = self.caches.stats.clone();
-        let agrees = verify::agrees_with_unfused(self, planned);
-        self.caches.stats.forget_work_since(&before);
-        self.caches.stats.fusion_checks += 1;
-        match agrees {
-            Ok(true) => Ok(Some(Verdict::Agrees)),
-            Ok(false) => Ok(Some(Verdict::Disagrees)),
-            Err(Error::OutOfMemory { .. }) => Ok(None),
-            Err(error) => Err(error),
+    /// The plan, unless it fails its check. `known` is the verdict on this very plan.
+    pub(crate) fn vetted(
+        &mut self,
+        built: Support<Planned>,
+        known: Option<Verdict>,
+        origin: &str,
+    ) -> Result<Support<Planned>> {
+        let Support::Yes(mut planned) = built else { return Ok(built) };
+        let (problem, choice) = (planned.problem.clone(), planned.record.choice.clone());
+        let is_checked = self.is_checked(&problem)
+            && !planned.traits.is_trusted
+            && !convolution::runs_in_pieces(&planned);
+        let subject = check_of(&problem, choice.as_ref());
+        let (mut verdict, is_inherited) = match (is_checked, known) {
+            (false, _) => (None, false),
+            (true, Some(known)) => (Some(known), false),
+            (true, None) => self.device.store.lock().verdict(&subject),
+        };
+        self.caches.stats.plan_store_hits += u64::from(is_inherited && choice.is_none());
+
+        let needs_check = is_checked && verdict.is_none();
+        let outcome = match (needs_check, planned.traits.needs_trial) {
+            (true, _) => self.as_trial(|cx| verify::check(cx, &planned)),
+            (false, true) => self.as_trial(|cx| verify::try_out(cx, &planned)),
+            (false, false) => Ok(Support::Yes(None)),
+        };
+        match outcome {
+            Ok(Support::Yes(None)) => {}
+            Ok(Support::Yes(found)) => {
+                let stats = &mut self.caches.stats;
+                *(if problem.is_fused() { &mut stats.fusion_checks } else { &mut stats.plan_checks }) += 1;
+                verdict = found;
+                self.device.store.lock().put(Record { problem: subject, verdict, ..Record::default() });
+            }
+            Ok(Support::No(reason)) => return Ok(Support::No(reason)),
+            // A check holds several tensors at once, so the work itself may still fit. Any other
+            // route of a plain plan needs yet more memory.
+            Err(Error::OutOfMemory { .. }) if problem.is_fused() => {
+                return Ok(Support::No("there was no memory to check the plan".to_owned()));
+            }
+            Err(Error::OutOfMemory { .. }) => planned.is_unchecked = needs_check,
+            Err(error) => return Err(error),
+        }
+        if verdict == Some(Verdict::Disagrees) {
+            self.note_drop(&problem, choice.as_ref());
+            return Ok(Support::No(DISAGREED.to_owned()));
+        }
+        planned.record.verdict = verdict;
+        let facts = [
+            Some("the vendor's library accepts it".to_owned()),
+            choice.map(|choice| format!("{choice}, {origin}")),
+            verdict.map(|verdict| format!("it {verdict}")),
+            planned.drawback().map(String::from),
+        ];
+        planned.reason = facts.into_iter().flatten().collect::<Vec<_>>().join("; ");
+        Ok(Support::Yes(planned))
+    }
+
+    fn is_checked(&self, problem: &Problem) -> bool {
+        !problem.is_fused() || self.device.settings().verify_fusion
+    }
+
+    /// Where the library has no other candidate, the refusal is counted and warned of instead.
+    fn note_drop(&mut self, problem: &Problem, choice: Option<&Choice>) {
+        if let Some(choice) = choice
+            && self.device.store.lock().is_news(check_of(problem, Some(choice)))
+        {
+            let op = kind(&mut self.caches.stats, problem).0;
+            log::warn!("{op} takes the next candidate after {choice}: {DISAGREED} ({problem})");
         }
     }
-}
-
-fn reason(record: &Record, is_restored: bool) -> String {
-    let origin = if is_restored { "from the plan store" } else { "chosen in this process" };
-    let facts = [
-        Some("the vendor's library accepts it".to_owned()),
-        record.choice.as_ref().map(|choice| format!("{choice}, {origin}")),
-        record.verdict.map(|verdict| format!("it {verdict}")),
-    ];
-    facts.into_iter().flatten().collect::<Vec<_>>().join("; ")
 }

@@ -3,10 +3,10 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Decision, Entry, Planned};
+use super::{Decision, Entry, Planned, fallback_counter};
 use crate::explain::Route;
 use crate::platform::{
-    Convolution, Direction, Kernel, Plan, PlatformKind, Problem, Search, Support,
+    Convolution, Direction, Kernel, Plan, Problem, Search, Support,
 };
 use crate::{Context, Device, Error, Result};
 
@@ -18,7 +18,7 @@ pub trait Engine: Send + Sync {
     /// Its name in messages.
     fn name(&self) -> &str;
 
-    /// As [`Library::plan`](crate::platform::Library::plan).
+    /// Builds everything that the convolution needs, so that running it compiles nothing.
     fn plan(
         &self,
         cx: &mut Context,
@@ -36,35 +36,42 @@ impl fmt::Debug for dyn Engine {
 impl Device {
     /// What a convolution is offered to, in order.
     pub fn engines(&self) -> Vec<String> {
-        let vendor = match self.properties().platform {
-            PlatformKind::Hip => Some("MIOpen"),
-            PlatformKind::Cuda => Some("cuDNN"),
-            PlatformKind::Host => None,
-        };
+        let vendor = self.capabilities().layer_library;
         let users = self.settings().engines.iter().map(|engine| engine.name());
         users.chain(vendor).chain(["generated kernels"]).map(String::from).collect()
     }
 
     /// Where the vendor's algorithm for a convolution is looked for, in order.
     pub fn search_policies(&self) -> Vec<String> {
-        let (settings, platform) = (self.settings(), self.properties().platform);
-        let (search, on_hip) = (settings.plans.search, platform == PlatformKind::Hip);
-        let is_timed = search != Search::Immediate;
+        let (settings, search) = (self.settings(), self.options.search);
         let has_store = settings.plan_store && settings.cache_dir.is_some();
-        let steps = [
-            (has_store && (is_timed || !on_hip)).then(|| "plan store".to_owned()),
-            Some(search.to_string()),
-            (is_timed && on_hip).then(|| Search::Immediate.to_string()),
-        ];
-        steps.into_iter().flatten().filter(|_| platform != PlatformKind::Host).collect()
+        let policies = match search {
+            Search::Immediate => vec![search],
+            Search::Auto => vec![Search::Immediate, search],
+            _ => vec![search, Search::Immediate],
+        };
+        let steps = has_store.then(|| "plan store".to_owned()).into_iter();
+        let steps = steps.chain(policies.iter().map(Search::to_string));
+        steps.filter(|_| self.capabilities().layer_library.is_some()).collect()
     }
 }
 
 impl Context<'_> {
     /// Compiles an engine's own translation unit, or takes it from the caches.
     pub fn compile(&mut self, name: &str, source: &str) -> Result<Arc<dyn Kernel>> {
-        let caches = &mut *self.caches;
-        caches.kernels.get_foreign(self.device.runtime(), name, source, &mut caches.stats)
+        self.foreign_kernel(name, source)
+    }
+
+    /// Whether a user's engine takes the problem's convolution, which nothing competes for then.
+    pub(crate) fn is_left_to_engine(&mut self, problem: &Problem) -> Result<bool> {
+        if self.caches.plans.peek(problem).is_some_and(|it| it.is_an_engines()) {
+            return Ok(true);
+        }
+        let mut refusals = Vec::new();
+        let Some(entry) = self.ask_engines(problem, &mut refusals)? else { return Ok(false) };
+        let decision = Decision { entry, refusals: refusals.into(), fallback: None };
+        self.caches.plans.entries.put(problem.clone(), decision);
+        Ok(true)
     }
 
     /// The cache's entry for a problem, if a user's engine decides it.
@@ -90,15 +97,15 @@ impl Context<'_> {
                     None => self.ask_engines(&alone, refusals)?,
                 };
                 let is_taken =
-                    |it: &Entry| matches!(it, Entry::Planned(it) if it.route == Route::Engine);
+                    |it: &Entry| it.planned().is_some_and(|it| it.is_an_engines());
                 let Some(entry) = entry.filter(is_taken) else { return Ok(None) };
                 self.caches
                     .plans
                     .entries
-                    .put(alone, Decision { entry, refusals: refusals[..].into() });
+                    .put(alone, Decision { entry, refusals: refusals[..].into(), fallback: None });
                 refusals
                     .push("no fusion plan is tried, since an engine takes the convolution".into());
-                Ok(Some(Entry::LeftToEngine))
+                Ok(Some(Entry::Refused))
             }
             _ => Ok(None),
         }
@@ -118,7 +125,8 @@ impl Context<'_> {
             let refusal = match engine.plan(self, convolution, direction).map_err(failure)? {
                 Support::Yes(plan) if plan.workspace_bytes() > settings.plans.workspace_limit => {
                     let reason = format!("{who} needs more workspace than the limit");
-                    self.count_fallback("convolution", &reason);
+                    let counter = fallback_counter(&mut self.caches.stats, "convolution", &reason);
+                    self.count_now(counter);
                     reason
                 }
                 Support::Yes(plan) => {

@@ -18,6 +18,13 @@ pub enum Format {
 }
 
 impl Format {
+    pub(crate) fn other(self) -> Self {
+        match self {
+            Self::ChannelsFirst => Self::ChannelsLast,
+            Self::ChannelsLast => Self::ChannelsFirst,
+        }
+    }
+
     /// The axes of a tensor of rank 2 or more, from the outermost in memory to the innermost.
     pub fn axis_order(self, rank: usize) -> Dims {
         self.axes(rank).collect()
@@ -88,6 +95,22 @@ pub struct Convolution {
     pub dilation: Dims,
     /// Independent groups of channels.
     pub groups: usize,
+}
+
+impl Convolution {
+    /// The role and the shape of the two tensors that a direction reads, and of the one it writes.
+    pub fn sides(&self, direction: Direction) -> [(Role, &Dims); 3] {
+        let Self { input, weight, output, .. } = self;
+        match direction {
+            Direction::Forward => [(Role::Input, input), (Role::Weight, weight), (Role::Output, output)],
+            Direction::BackwardData => {
+                [(Role::Weight, weight), (Role::OutputGrad, output), (Role::InputGrad, input)]
+            }
+            Direction::BackwardWeight => {
+                [(Role::Input, input), (Role::OutputGrad, output), (Role::WeightGrad, weight)]
+            }
+        }
+    }
 }
 
 /// Which of a convolution's three tensors is computed from the other two.
@@ -282,6 +305,10 @@ impl Operand {
 }
 
 impl Problem {
+    pub(crate) fn is_fused(&self) -> bool {
+        matches!(self, Self::FusedConvolution(_) | Self::FusedNorm(..))
+    }
+
     /// Every operand of the problem.
     pub fn operands(&self) -> SmallVec<[Operand; 8]> {
         use Role::*;
@@ -294,19 +321,11 @@ impl Problem {
         };
         match self {
             Self::Convolution(conv, direction) => {
-                let roles = match direction {
-                    Direction::Forward => [Input, Weight, Output],
-                    Direction::BackwardData => [InputGrad, Weight, OutputGrad],
-                    Direction::BackwardWeight => [Input, WeightGrad, OutputGrad],
-                };
-                for (role, shape) in
-                    roles.into_iter().zip([&conv.input, &conv.weight, &conv.output])
-                {
-                    match role {
-                        Output | InputGrad | WeightGrad => add(conv.dtype, shape, &[], &[role]),
-                        _ => add(conv.dtype, shape, &[role], &[]),
-                    }
+                let [first, second, result] = conv.sides(*direction);
+                for (role, shape) in [first, second] {
+                    add(conv.dtype, shape, &[role], &[]);
                 }
+                add(conv.dtype, result.1, &[], &[result.0]);
             }
             Self::BatchNorm(norm, mode) | Self::FusedNorm(norm, mode, _) => {
                 let (statistic, channels) = (norm.dtype.compute(), &norm.shape[1..2]);

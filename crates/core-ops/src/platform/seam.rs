@@ -5,8 +5,7 @@ use std::ffi::c_void;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Operands, Problem};
-use crate::store::Choice;
+use super::{Capabilities, Library};
 use crate::{Error, Result};
 
 /// An address in a device's memory.
@@ -60,6 +59,8 @@ pub struct Properties {
     pub libraries: Vec<String>,
     /// Everything but the source that decides a compiled kernel: compiler, version, target, flags.
     pub compiler_identity: String,
+    /// What its hardware and libraries offer.
+    pub capabilities: Capabilities,
 }
 
 /// A `hipStream_t` or a `CUstream`, not owned.
@@ -220,116 +221,4 @@ pub trait Kernel: Send + Sync {
     /// # Safety
     /// `arguments` matches the struct, and the kernel stays inside live memory when given them.
     unsafe fn launch(&self, grid: Grid, arguments: &[u64]) -> Result<()>;
-}
-
-/// A library's answer to a problem. A refusal is no failure: the caller takes another route.
-pub enum Support<T> {
-    /// It can be done.
-    Yes(T),
-    /// It cannot, or not rightly, for this reason.
-    No(String),
-}
-
-/// How a convolution's algorithm is chosen.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Search {
-    /// Ask the library's database and heuristics, and time nothing.
-    Immediate,
-    /// Time the library's candidates.
-    Find,
-    /// Also tune each candidate's parameters.
-    Exhaustive,
-}
-
-/// The settings that shape a plan.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct PlanOptions {
-    /// How to choose an algorithm.
-    pub search: Search,
-    /// The most workspace that a plan may ask for, in bytes.
-    pub workspace_limit: usize,
-    /// Whether results must repeat bit for bit.
-    pub deterministic: bool,
-    /// Whether `f32` products may round their operands to TF32.
-    pub tf32: bool,
-    /// The id of the one MIOpen solver that immediate mode may take, for `burn-miopen driver`.
-    pub solver: Option<u64>,
-}
-
-/// Lends memory to a search, so that it never touches live data.
-pub trait Scratch {
-    /// Zeroed device memory that stays valid for all work queued before `plan` returns.
-    fn borrow(&mut self, bytes: usize) -> Result<DevicePtr>;
-}
-
-/// The vendor's libraries on one stream. Calls to it and to its plans never overlap.
-pub trait Library: Send {
-    /// Builds everything that `problem` needs, so that running it creates, searches, compiles
-    /// and allocates nothing.
-    fn plan(
-        &mut self,
-        problem: &Problem,
-        options: &PlanOptions,
-        scratch: &mut dyn Scratch,
-    ) -> Result<Support<Box<dyn Plan>>>;
-
-    /// As [`plan`](Self::plan), with the [`Plan::choice`] of an earlier process in place of a
-    /// search, and its [`Plan::new_code`] if there is any. An imported choice may hold any numbers.
-    fn restore(
-        &mut self,
-        _problem: &Problem,
-        _options: &PlanOptions,
-        _choice: &Choice,
-        _code: Option<&[u8]>,
-        _scratch: &mut dyn Scratch,
-    ) -> Result<Support<Box<dyn Plan>>> {
-        Ok(Support::No("the library has no choices".to_owned()))
-    }
-
-    /// The source text that [`Plan::new_code`] depends on, if its plans have code.
-    fn builder_source(&self) -> Option<&'static str> {
-        None
-    }
-}
-
-/// A problem's descriptors and algorithm. It may be dropped while its launches are still queued.
-pub trait Plan: Send {
-    /// Bytes of workspace that `run` needs.
-    fn workspace_bytes(&self) -> usize;
-
-    /// Its algorithm, if a later process would save time by knowing it.
-    fn choice(&self) -> Option<Choice> {
-        None
-    }
-
-    /// Whether a lack of memory kept other algorithms from being timed. It is then not stored.
-    fn is_provisional(&self) -> bool {
-        false
-    }
-
-    /// What the library has just compiled for it, if the library does not keep that itself.
-    fn new_code(&self) -> Option<Vec<u8>> {
-        None
-    }
-
-    /// Whether it sums a weight's gradient in the gradient itself, one sample after another. In a
-    /// half type, such a sum loses more with each sample, and in the end stops growing.
-    fn rounds_after_each_sample(&self) -> bool {
-        false
-    }
-
-    /// Whether a half-precision result that overflows upwards is written as the greatest finite
-    /// value, instead of infinity.
-    fn clamps_overflow(&self) -> bool {
-        false
-    }
-
-    /// Queues the work. Outputs are overwritten whole, whatever they and the workspace held.
-    ///
-    /// # Safety
-    /// Every operand that [`Problem::operands`] lists is live memory of its stated size, aligned
-    /// to [`OPERAND_ALIGNMENT`](super::OPERAND_ALIGNMENT); no output overlaps another operand;
-    /// `workspace` has `workspace_bytes`.
-    unsafe fn run(&mut self, operands: &Operands, workspace: DevicePtr) -> Result<()>;
 }

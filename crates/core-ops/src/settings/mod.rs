@@ -49,7 +49,9 @@ pub struct Settings {
     pub verify_fusion: bool,
     /// Whether a second thread may make the calls into the driver.
     pub launch_thread: bool,
-    /// The layout for convolution and batch norm, or `None` for the platform's.
+    /// Whether a capture becomes a driver graph, or `None` for wherever those are sound.
+    pub driver_graphs: Option<bool>,
+    /// The layout for convolution and batch norm, or `None` for the best of each type.
     pub format: Option<Format>,
     /// The caller's stream, or `None` for one of the device's own.
     pub stream: Option<RawStream>,
@@ -69,8 +71,10 @@ pub struct Settings {
     pub largest_convolution: usize,
     /// Gives every kernel the 64-bit indices that only huge tensors need, so that tests reach them.
     pub wide_indices: bool,
-    /// Settles the choice of vendor or kernel without a race, for tools and tests of one route.
+    /// Settles the choice of vendor or kernel without a timing, for tools and tests of one route.
     pub default_winner: Option<crate::Winner>,
+    /// Gives the tuner scripted times, for tests.
+    pub clock: Option<crate::tune::Clock>,
 }
 
 impl Settings {
@@ -81,14 +85,20 @@ impl Settings {
 
     /// Fails if two settings contradict each other.
     pub(crate) fn check(&self) -> Result<()> {
-        if self.plans.deterministic && self.plans.search != Search::Immediate {
+        if self.plans.deterministic && matches!(self.plans.search, Search::Find | Search::Exhaustive) {
             return Err(Error::Invalid(format!(
-                "deterministic mode needs the immediate search policy: {:?} chooses by the clock, \
+                "deterministic mode needs the auto or immediate search policy: {:?} chooses by the clock, \
                  so two runs could take different algorithms",
                 self.plans.search
             )));
         }
         Ok(())
+    }
+
+    /// The options that plans are made with. Deterministic mode times nothing.
+    pub(crate) fn plan_options(&self) -> PlanOptions {
+        let search = if self.plans.deterministic { Search::Immediate } else { self.plans.search };
+        PlanOptions { search, ..self.plans }
     }
 
     /// Fails if `wanted` differs from these, the settings of the open device `index`, in anything

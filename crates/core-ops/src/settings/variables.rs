@@ -14,14 +14,14 @@ use crate::{Error, Result};
 pub(super) fn read(lookup: impl Fn(&str) -> Option<OsString>) -> Result<Settings> {
     use Guards::{After, Before, Both, Off};
     use PlatformKind::{Cuda, Hip, Host};
-    use Search::{Exhaustive, Find, Immediate};
+    use Search::{Auto, Exhaustive, Find, Immediate};
     let env = Variables(lookup);
     let platforms = [("hip", Hip), ("cuda", Cuda), ("host", Host)];
     let allocators = [("caching", AllocatorMode::Caching), ("exact", AllocatorMode::Exact)];
     let guards = [("off", Off), ("before", Before), ("after", After), ("both", Both)];
     let formats =
         [("channels-first", Format::ChannelsFirst), ("channels-last", Format::ChannelsLast)];
-    let searches = [("immediate", Immediate), ("find", Find), ("exhaustive", Exhaustive)];
+    let searches = [("auto", Auto), ("immediate", Immediate), ("find", Find), ("exhaustive", Exhaustive)];
     Ok(Settings {
         platform: env.choice("BURN_MIOPEN_PLATFORM", &platforms, "hip, cuda or host")?,
         allocator: env
@@ -34,6 +34,7 @@ pub(super) fn read(lookup: impl Fn(&str) -> Option<OsString>) -> Result<Settings
         verify_fusion: env.switch("BURN_MIOPEN_VERIFY_FUSION")?.unwrap_or(true),
         launch_thread: env.switch("BURN_MIOPEN_LAUNCH_THREAD")?.unwrap_or(true),
         format: env.choice("BURN_MIOPEN_LAYOUT", &formats, "channels-first or channels-last")?,
+        driver_graphs: env.switch("BURN_MIOPEN_DRIVER_GRAPHS")?,
         stream: None,
         cache_dir: env.path("BURN_MIOPEN_CACHE_DIR").or_else(|| {
             let user_cache =
@@ -44,19 +45,20 @@ pub(super) fn read(lookup: impl Fn(&str) -> Option<OsString>) -> Result<Settings
         engines: Vec::new(),
         plans: PlanOptions {
             search: env
-                .choice("BURN_MIOPEN_SEARCH", &searches, "immediate, find or exhaustive")?
-                .unwrap_or(Immediate),
+                .choice("BURN_MIOPEN_SEARCH", &searches, "auto, immediate, find or exhaustive")?
+                .unwrap_or(Auto),
             workspace_limit: env.size("BURN_MIOPEN_WORKSPACE_LIMIT")?.unwrap_or(1 << 30),
             deterministic: env.switch("BURN_MIOPEN_DETERMINISTIC")?.unwrap_or(false),
             tf32: env.switch("BURN_MIOPEN_TF32")?.unwrap_or(false),
             solver: None,
         },
         long_search: Duration::from_secs(10),
-        plan_capacity: const { NonZeroUsize::new(2048).unwrap() },
+        plan_capacity: const { NonZeroUsize::new(16_384).unwrap() },
         // Many of both vendors' kernels index with an `int`.
         largest_convolution: i32::MAX as usize,
         wide_indices: false,
         default_winner: None,
+        clock: None,
     })
 }
 
@@ -116,7 +118,7 @@ mod tests {
     }
 
     const CHANGES: [(&str, &str, &str, &str); 9] = [
-        ("SEARCH", " Find ", "Immediate", "Find"),
+        ("SEARCH", " Find ", "Auto", "Find"),
         ("WORKSPACE_LIMIT", "1k", "1073741824", "1000"),
         ("DETERMINISTIC", "1", "false", "true"),
         ("TF32", "true", "false", "true"),

@@ -7,7 +7,7 @@
 use std::ffi::OsString;
 use std::fmt;
 
-use super::Target;
+use super::{Choice, Target};
 use crate::platform::{
     Activation, BatchNorm, Convolution, Direction, Format, FusedConvolution, Matmul, MatrixLayout,
     NormMode, PlanOptions, Pointwise, Problem, Properties, Search,
@@ -48,6 +48,7 @@ impl Target {
 impl fmt::Display for Search {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
+            Self::Auto => "auto",
             Self::Immediate => "immediate",
             Self::Find => "find",
             Self::Exhaustive => "exhaustive",
@@ -76,6 +77,33 @@ impl fmt::Display for Problem {
             Self::Matmul(product) => matmul(product),
         })
     }
+}
+
+/// What a verdict covers: one algorithm on one layer, with each size that follows the data rounded
+/// down to a power of two.
+pub(crate) fn check_of(problem: &Problem, choice: Option<&Choice>) -> String {
+    let round = |size: &mut usize| *size = size.checked_ilog2().map_or(0, |power| 1 << power);
+    let round_data = |shape: &mut [usize]| {
+        round(&mut shape[0]);
+        shape[2..].iter_mut().for_each(round);
+    };
+    let mut class = problem.clone();
+    match &mut class {
+        Problem::Convolution(conv, _)
+        | Problem::FusedConvolution(FusedConvolution { convolution: conv, .. }) => {
+            round_data(&mut conv.input);
+        }
+        Problem::BatchNorm(norm, _) | Problem::FusedNorm(norm, ..) => round_data(&mut norm.shape),
+        Problem::Activation(flat) | Problem::ActivationBackward(flat) => round(&mut flat.len),
+        Problem::Matmul(Matmul { dtype: _, batch, m, n, k, lhs, rhs }) => {
+            [batch, m, n, k].into_iter().for_each(round);
+            for side in [lhs, rhs] {
+                (side.leading, side.batch_stride) = (0, side.batch_stride.min(1));
+            }
+        }
+    }
+    let algorithm = choice.map_or("the plan".to_owned(), Choice::algorithm);
+    format!("check of {algorithm} from {class}")
 }
 
 fn convolution(conv: &Convolution) -> String {

@@ -2,40 +2,73 @@
 
 use lru::LruCache;
 
-use super::{Choice, Folder, Record, Store, Target, Winner};
+use super::{Choice, Folder, Record, Store, Target, Verdict};
+use crate::Settings;
 use crate::platform::{Problem, Properties};
-use crate::{Context, Settings};
 
 pub(crate) struct DeviceStore {
     store: Option<Store>,
     target: Target,
-    /// Asked for at each launch, so also a missing one is remembered.
-    winners: LruCache<Problem, Option<Winner>, foldhash::fast::RandomState>,
+    /// What this process has learnt, by the records' problems. It is kept without a store too.
+    learnt: LruCache<String, Record, foldhash::fast::RandomState>,
+    /// The checks whose failure has been warned of.
+    told: LruCache<String, (), foldhash::fast::RandomState>,
 }
 
 impl DeviceStore {
     pub(crate) fn new(properties: &Properties, settings: &Settings) -> Self {
         Self {
             store: settings.cache_dir.as_deref().filter(|_| settings.plan_store).map(Store::at),
-            target: Target::new(properties, &settings.plans, std::env::vars_os()),
-            winners: LruCache::with_hasher(settings.plan_capacity, Default::default()),
+            target: Target::new(properties, &settings.plan_options(), std::env::vars_os()),
+            learnt: crate::lru(settings.plan_capacity),
+            told: crate::lru(settings.plan_capacity),
         }
     }
 
-    /// An empty record if nothing is known.
-    pub(crate) fn get(&self, problem: &Problem) -> Record {
-        let problem = problem.to_string();
-        let stored = self.store.as_ref().and_then(|store| store.get(&self.target, &problem));
-        stored.unwrap_or(Record { problem, ..Record::default() })
+    /// The problem's record, which is empty if nothing is known, and whether another process wrote it.
+    pub(crate) fn get(&mut self, problem: &Problem) -> (Record, bool) {
+        self.record(problem.to_string())
+    }
+
+    /// As [`get`](Self::get), for what [`check_of`](super::check_of) names.
+    pub(crate) fn verdict(&mut self, check: &str) -> (Option<Verdict>, bool) {
+        let (record, is_inherited) = self.record(check.to_owned());
+        (record.verdict, is_inherited)
+    }
+
+    fn record(&mut self, problem: String) -> (Record, bool) {
+        if let Some(learnt) = self.learnt.get(&problem) {
+            return (learnt.clone(), false);
+        }
+        match self.store.as_ref().and_then(|store| store.get(&self.target, &problem)) {
+            Some(stored) => (stored, true),
+            None => (Record { problem, ..Record::default() }, false),
+        }
     }
 
     pub(crate) fn put(&mut self, record: Record) {
         if let Some(store) = &mut self.store
             && !record.is_empty()
         {
-            let written = store.put(&self.target, record);
+            let written = store.put(&self.target, record.clone());
             store.plans.tolerate(written);
         }
+        self.remember(record);
+    }
+
+    /// Keeps a record for this process only.
+    pub(crate) fn remember(&mut self, record: Record) {
+        self.learnt.put(record.problem.clone(), record);
+    }
+
+    /// Has this process pass over what is stored for the problem.
+    pub(crate) fn forget(&mut self, problem: &Problem) {
+        self.remember(Record { problem: problem.to_string(), ..Record::default() });
+    }
+
+    /// Whether nobody has been told yet that this check failed.
+    pub(crate) fn is_news(&mut self, check: String) -> bool {
+        self.told.put(check, ()).is_none()
     }
 
     /// What the library compiled for a choice. It lies with the kernels, and is never exported.
@@ -55,39 +88,9 @@ impl DeviceStore {
         &self.target
     }
 
-    pub(crate) fn is_on(&self) -> bool {
-        self.store.is_some()
-    }
-
     fn code_name(&self, problem: &str, choice: &Choice, builder: &str) -> String {
         let Target { gpu, libraries, settings } = &self.target;
         let algorithm = format!("{} {:?}", choice.id, choice.knobs);
         Folder::name("vendor", &[gpu, libraries, settings, problem, &algorithm, builder], "bin")
-    }
-}
-
-impl Context<'_> {
-    /// Which side won the timing of `problem`, in this process or an earlier one.
-    pub fn stored_winner(&mut self, problem: &Problem) -> Option<Winner> {
-        let store = &mut self.caches.store;
-        let winner = store.winners.get(problem).copied().unwrap_or_else(|| {
-            let winner = store.get(problem).winner;
-            store.winners.put(problem.clone(), winner);
-            winner
-        });
-        winner.inspect(|&winner| self.trace_winner(problem, winner))
-    }
-
-    /// Keeps a choice in memory only.
-    pub(crate) fn assume_winner(&mut self, problem: &Problem, winner: Winner) {
-        self.caches.store.winners.put(problem.clone(), Some(winner));
-    }
-
-    /// Keeps the outcome of a timing: in memory, and in the store if there is one.
-    pub fn store_winner(&mut self, problem: &Problem, winner: Winner) {
-        self.assume_winner(problem, winner);
-        let store = &mut self.caches.store;
-        store.put(Record { winner: Some(winner), ..store.get(problem) });
-        self.trace_winner(problem, winner);
     }
 }

@@ -15,6 +15,7 @@ use std::io;
 use std::path::Path;
 
 pub use archive::{Archive, Group};
+pub(crate) use describe::check_of;
 pub(crate) use device::DeviceStore;
 pub(crate) use folder::Folder;
 pub use record::{Choice, Record, Target, Verdict, Winner};
@@ -40,7 +41,7 @@ pub struct Imported {
     pub added: usize,
     /// Left out, since the store has its own record of the problem.
     pub known: usize,
-    /// Left out, since they hold nothing but a fusion verdict.
+    /// Left out, since they hold nothing but a verdict.
     pub only_verdicts: usize,
 }
 

@@ -25,10 +25,10 @@ pub struct Record {
     /// The outcome of a search.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub choice: Option<Choice>,
-    /// The outcome of checking the fusion plan that `choice` gives.
+    /// The outcome of checking the plan that `choice` gives.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub verdict: Option<Verdict>,
-    /// The outcome of timing the vendor's plan against a generated kernel.
+    /// The outcome of timing the problem's candidates.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub winner: Option<Winner>,
 }
@@ -52,11 +52,11 @@ pub struct Choice {
     pub imported: bool,
 }
 
-/// How a fusion plan compared with the unfused operations.
+/// How a plan compared with an independent result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
-    /// It gave their result.
+    /// It gave that result.
     Agrees,
     /// It did not, and must not run.
     Disagrees,
@@ -70,28 +70,28 @@ pub enum Winner {
     Vendor,
     /// A generated kernel.
     Kernel,
+    /// A convolution as unfolded windows and a matrix product.
+    Unfolded,
 }
 
 impl Record {
     pub(crate) fn is_empty(&self) -> bool {
         self.choice.is_none() && self.verdict.is_none() && self.winner.is_none()
     }
+}
 
-    /// Takes a new choice, and forgets what was learnt about another.
-    pub(crate) fn choose(&mut self, choice: Option<Choice>) {
-        let algorithm = |choice: &Choice| (choice.id, choice.knobs.clone());
-        if self.choice.as_ref().map(algorithm) != choice.as_ref().map(algorithm) {
-            self.verdict = None;
-            self.winner = self.winner.filter(|_| self.choice.is_none());
-        }
-        self.choice = choice;
+impl Choice {
+    /// Its name, which tells it from the problem's other choices.
+    pub(crate) fn algorithm(&self) -> String {
+        let kind = if self.family.is_some() { "solver" } else { "engine" };
+        let knobs = self.knobs.iter().map(|(knob, value)| format!(" k{knob}={value}"));
+        format!("{kind} {}{}", self.id, knobs.collect::<String>())
     }
 }
 
 impl fmt::Display for Choice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", if self.family.is_some() { "solver" } else { "engine" }, self.id)?;
-        self.knobs.iter().try_for_each(|(knob, value)| write!(f, " k{knob}={value}"))?;
+        f.write_str(&self.algorithm())?;
         write!(f, " with {} bytes of workspace", self.workspace)?;
         f.write_str(if self.imported { " (imported)" } else { "" })
     }
@@ -116,8 +116,8 @@ impl fmt::Display for Record {
 impl fmt::Display for Verdict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::Agrees => "agrees with the unfused result",
-            Self::Disagrees => "disagrees with the unfused result",
+            Self::Agrees => "agrees with an independent result",
+            Self::Disagrees => "disagrees with an independent result",
         })
     }
 }
@@ -127,6 +127,7 @@ impl fmt::Display for Winner {
         f.write_str(match self {
             Self::Vendor => "the vendor's plan is faster",
             Self::Kernel => "the generated kernel is faster",
+            Self::Unfolded => "unfolding is faster",
         })
     }
 }

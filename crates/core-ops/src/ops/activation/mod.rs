@@ -1,24 +1,22 @@
 //! A lone activation or its gradient, on the vendor's library.
 
 use super::elementwise;
-use super::epilogue::Epilogue;
 use crate::kernel::{Launch, Source, source};
+use crate::plan::Planned;
 use crate::platform::{Activation, Pointwise, Problem, Role};
-use crate::{Context, DType, Function, Result, Tensor, Winner};
+use crate::{Context, DType, Function, Result, Tensor};
 
 const REPAIR: Source = source!("relu_gradient_repair");
 
 /// The activation of `input`, or `None` if a generated kernel has to compute it.
 pub fn forward(cx: &mut Context, input: &Tensor, activation: Activation) -> Result<Option<Tensor>> {
     let Some(flat) = flat(cx, &[input], activation) else { return Ok(None) };
-    let Some(plan) = cx.plan(&Problem::Activation(flat))? else { return Ok(None) };
-    let on_vendor = |cx: &mut Context| {
+    let problem = Problem::Activation(flat);
+    let Some(plan) = cx.plan_unless_slower(&problem)? else { return Ok(None) };
+    cx.metered(&problem, |cx| {
         let output = cx.empty_like(input, input.shape(), input.dtype())?;
         plan.run(cx, &[(Role::Input, input), (Role::Output, &output)])?;
-        Ok(output)
-    };
-    cx.unless_slower(&plan.problem, on_vendor, |cx| {
-        Epilogue::from(activation).apply(cx, input.clone())
+        Ok(Some(output))
     })
 }
 
@@ -30,25 +28,38 @@ pub fn backward(
     activation: Activation,
 ) -> Result<Option<Tensor>> {
     let Some(flat) = flat(cx, &[kept, grad], activation) else { return Ok(None) };
-    let Some(plan) = cx.plan(&Problem::ActivationBackward(flat))? else { return Ok(None) };
-    let on_vendor = |cx: &mut Context| {
-        let result = cx.empty_like(kept, kept.shape(), kept.dtype())?;
-        let operands = [(Role::Output, kept), (Role::OutputGrad, grad), (Role::InputGrad, &result)];
-        plan.run(cx, &operands)?;
-        if activation == Activation::Relu {
-            let mut launch = Launch::new(REPAIR);
-            launch.input("kept", kept).input("grad", grad).output("result", &result);
-            launch.size("count", result.len()).run_each(cx, result.len())?;
-        }
-        Ok(result)
-    };
+    let problem = Problem::ActivationBackward(flat);
+    let Some(plan) = cx.plan_unless_slower(&problem)? else { return Ok(None) };
+    cx.metered(&problem, |cx| backward_on_vendor(cx, &plan, [kept, grad], activation).map(Some))
+}
+
+pub(super) fn backward_on_vendor(
+    cx: &mut Context,
+    plan: &Planned,
+    [kept, grad]: [&Tensor; 2],
+    activation: Activation,
+) -> Result<Tensor> {
+    let result = cx.empty_like(kept, kept.shape(), kept.dtype())?;
+    plan.run(cx, &[(Role::Output, kept), (Role::OutputGrad, grad), (Role::InputGrad, &result)])?;
+    if activation == Activation::Relu {
+        let mut launch = Launch::new(REPAIR);
+        launch.input("kept", kept).input("grad", grad).output("result", &result);
+        launch.size("count", result.len()).run_each(cx, result.len())?;
+    }
+    Ok(result)
+}
+
+pub(super) fn backward_in_a_kernel(
+    cx: &mut Context,
+    operands @ [kept, _]: [&Tensor; 2],
+    activation: Activation,
+) -> Result<Tensor> {
     let function = match activation {
         Activation::Relu => Function::ReluBackward,
-        _ => Function::SigmoidBackward,
+        Activation::Sigmoid => Function::SigmoidBackward,
+        other => unreachable!("no vendor is asked for the gradient of {other:?}"),
     };
-    cx.unless_slower(&plan.problem, on_vendor, |cx| {
-        elementwise::apply(cx, function, (kept.shape(), kept.dtype()), &[kept, grad], &[])
-    })
+    elementwise::apply(cx, function, (kept.shape(), kept.dtype()), &operands, &[])
 }
 
 /// Whether [`backward`] would take operands like these.
@@ -58,8 +69,7 @@ pub fn takes_gradient(
     activation: Activation,
 ) -> Result<bool> {
     let Some(flat) = flat(cx, &operands, activation) else { return Ok(false) };
-    let problem = Problem::ActivationBackward(flat);
-    Ok(cx.plan(&problem)?.is_some() && cx.known_winner(&problem) != Some(Winner::Kernel))
+    Ok(cx.plan_unless_slower(&Problem::ActivationBackward(flat))?.is_some())
 }
 
 /// The problem, if the operands are flat runs in one order. Packing them first would take as long

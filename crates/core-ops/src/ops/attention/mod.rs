@@ -4,7 +4,6 @@
 use crate::kernel::{Launch, Source, source};
 use crate::ops::copy::{cast, contiguous, copy_into, reshape, zeros};
 use crate::ops::matmul::matmul;
-use crate::platform::PlatformKind;
 use crate::{Context, Number, Result, Tensor};
 
 const WEIGHTS: Source = source!("attention_weights");
@@ -61,7 +60,7 @@ impl Attention<'_> {
             reshape(cx, &means, &[batch, heads, len, width])
         };
 
-        let on_host = cx.device.properties().platform == PlatformKind::Host;
+        let on_host = cx.device.capabilities().is_cpu();
         let scores = if on_host { HOST_SCORES_PER_RUN } else { SCORES_PER_RUN };
         let run = (scores / (batch * heads * keys)).max(FEWEST_QUERIES_PER_RUN);
         if run >= queries {

@@ -48,13 +48,13 @@ pub(super) fn revise(
     cx: &mut Context,
     inputs: [&Tensor; 3],
     [y, mean, inv_std]: [&Tensor; 3],
-    epsilon: f64,
+    (format, epsilon): (Format, f64),
     rectify: bool,
 ) -> Result<Moments> {
     let mut launch = Launch::new(REVISION);
     launch.constant("AFTER_VENDOR", true).constant("RECTIFY", rectify);
     launch.input("vendor_mean", mean).input("vendor_inv_std", inv_std).output("y", y);
-    finish(cx, launch, inputs, cx.device.format(), epsilon)
+    finish(cx, launch, inputs, format, epsilon)
 }
 
 fn finish(

@@ -3,15 +3,12 @@
 mod kernels;
 mod training;
 
-use std::sync::Arc;
-
 pub use kernels::{channel_sums, moments};
+pub(super) use training::there_and_back;
 pub use training::{backward, train, winner};
 
-use super::epilogue::Epilogue;
 use super::{copy, elementwise};
-use crate::plan::Planned;
-use crate::platform::{Activation, BatchNorm, NormMode, Problem, Real, Role};
+use crate::platform::{Activation, BatchNorm, Format, NormMode, Problem, Real, Role};
 use crate::{Context, DType, Dims, Function, Layout, Number, Result, Tensor};
 
 /// What an inference batch norm applies. Each tensor has one element per channel.
@@ -67,22 +64,23 @@ pub fn inference_on_vendor(
     activation: Option<Activation>,
 ) -> Result<Option<Tensor>> {
     // Packing the input first would take as long as the generated kernel.
-    if !x.layout().is_in_format(cx.device.format()) || !x.is_aligned() {
+    let format = format_for(cx, x)?;
+    if !x.layout().is_in_format(format) || !x.is_aligned() {
         cx.count_fallback("batch norm inference", "the input is not packed in the device's layout");
         return Ok(None);
     }
-    let Some(plan) = plan(cx, x, statistics.epsilon, NormMode::Inference, activation)? else {
+    let Some(norm) = describe((x.shape(), x.dtype()), format, statistics.epsilon) else {
         return Ok(None);
     };
-    let epilogue = Epilogue { norm: Some(*statistics), activation, ..Epilogue::default() };
-    let on_vendor = |cx: &mut Context| {
-        let (operands, y) = (statistics.operands(cx, x.dtype())?, same_format(cx, x)?);
+    let problem = problem(norm, NormMode::Inference, activation);
+    let Some(plan) = cx.plan_unless_slower(&problem)? else { return Ok(None) };
+    cx.metered(&problem, |cx| {
+        let (operands, y) = (statistics.operands(cx, x.dtype())?, allocate(cx, x, format)?);
         let mut given = vec![(Role::Input, x), (Role::Output, &y)];
         given.extend(operands.iter().map(|(role, tensor)| (*role, tensor)));
         plan.run(cx, &given)?;
-        Ok(y)
-    };
-    cx.unless_slower(&plan.problem, on_vendor, |cx| epilogue.apply(cx, x.clone()))
+        Ok(Some(y))
+    })
 }
 
 /// 1/√(variance + ε), packed, in the type of the arithmetic.
@@ -107,38 +105,31 @@ pub fn per_channel(shape: &[usize]) -> Dims {
     shape.iter().enumerate().map(|(axis, &len)| if axis == 1 { len } else { 1 }).collect()
 }
 
-fn plan(
-    cx: &mut Context,
-    x: &Tensor,
-    epsilon: f64,
-    mode: NormMode,
-    activation: Option<Activation>,
-) -> Result<Option<Arc<Planned>>> {
-    match problem(cx, (x.shape(), x.dtype()), epsilon, mode, activation) {
-        Some(problem) => cx.plan(&problem),
-        None => Ok(None),
-    }
+/// The layout in which the vendor normalizes `x`. Unless the user has set one, a norm keeps its
+/// input's, which the convolutions of another type may have chosen.
+fn format_for(cx: &mut Context, x: &Tensor) -> Result<Format> {
+    let usual = cx.format(x.dtype())?;
+    let is_in = |format| x.layout().is_in_format(format);
+    let keeps_other = cx.device.settings().format.is_none() && x.rank() >= 4 && !is_in(usual) && is_in(usual.other());
+    Ok(if keeps_other { usual.other() } else { usual })
 }
 
 /// `None` for an empty tensor.
-fn problem(
-    cx: &Context,
-    (shape, dtype): (&[usize], DType),
-    epsilon: f64,
-    mode: NormMode,
-    activation: Option<Activation>,
-) -> Option<Problem> {
+fn describe((shape, dtype): (&[usize], DType), format: Format, epsilon: f64) -> Option<BatchNorm> {
     // Every rank is the same bytes as some planar problem, which is all that MIOpen fuses.
     let shape: Dims = match shape {
         _ if shape.contains(&0) => return None,
         [_, _, _, _] => shape.into(),
         _ => [shape[0], shape[1], shape[2..].iter().product(), 1].as_slice().into(),
     };
-    let norm = BatchNorm { dtype, format: cx.device.format(), shape, epsilon: Real::new(epsilon) };
-    Some(match activation {
+    Some(BatchNorm { dtype, format, shape, epsilon: Real::new(epsilon) })
+}
+
+fn problem(norm: BatchNorm, mode: NormMode, activation: Option<Activation>) -> Problem {
+    match activation {
         Some(activation) => Problem::FusedNorm(norm, mode, activation),
         None => Problem::BatchNorm(norm, mode),
-    })
+    }
 }
 
 /// `[samples, channels, plane]`.
@@ -146,6 +137,6 @@ fn planes(x: &Tensor) -> [usize; 3] {
     [x.shape()[0], x.shape()[1], x.shape()[2..].iter().product()]
 }
 
-fn same_format(cx: &Context, x: &Tensor) -> Result<Tensor> {
-    cx.device.allocate(Layout::in_format(x.shape(), cx.device.format()), x.dtype())
+fn allocate(cx: &Context, x: &Tensor, format: Format) -> Result<Tensor> {
+    cx.device.allocate(Layout::in_format(x.shape(), format), x.dtype())
 }

@@ -1,55 +1,92 @@
 //! A training norm and its gradient on the vendor's library, and the choice between that and our
 //! kernels.
 
+use std::sync::Arc;
+
 use super::kernels::{self, vectors};
-use super::{Gate, Moments, Saved, plan, problem, same_format};
-use crate::ops::{copy, elementwise, verify};
-use crate::platform::{Activation, NormMode, Role};
+use super::{Gate, Moments, Saved, allocate, describe, format_for, problem};
+use crate::ops::{copy, elementwise};
+use crate::plan::Planned;
+use crate::platform::{Activation, Format, NormMode, Problem, Role};
 use crate::{Context, DType, Function, Layout, Program, Result, Tensor, Winner};
 
-/// Who runs a training norm of this shape. A search times both, with a relu and the gradient.
+/// Who runs a training norm of this shape.
 pub fn winner(cx: &mut Context, shape: &[usize], dtype: DType, epsilon: f64) -> Result<Winner> {
-    let default = cx.device.default_winner();
-    let Some(problem) = problem(cx, (shape, dtype), epsilon, NormMode::Training, None) else {
-        return Ok(default);
+    let timed = match tuned_as(cx, (shape, dtype), epsilon)? {
+        Some(problem) => cx.winner(&problem)?,
+        None => None,
     };
-    let operands = |cx: &mut Context| {
-        let data = Layout::in_format(shape, cx.device.format());
-        let vector = Layout::contiguous(&shape[1..2]);
-        Ok([verify::seeded(cx, data, dtype)?, verify::seeded(cx, vector, dtype)?])
+    Ok(timed.unwrap_or(cx.device.norm_first_guess()))
+}
+
+/// The problem whose timing decides for a norm and its gradient. That is before the input's layout
+/// is known.
+fn tuned_as(cx: &mut Context, data: (&[usize], DType), epsilon: f64) -> Result<Option<Problem>> {
+    let norm = describe(data, cx.format(data.1)?, epsilon);
+    Ok(norm.map(|norm| Problem::BatchNorm(norm, NormMode::Training)))
+}
+
+/// What a search times: the norm with a relu, and their gradient.
+pub(in crate::ops) fn there_and_back(
+    cx: &mut Context,
+    inputs @ [x, ..]: [&Tensor; 3],
+    epsilon: f64,
+    route: Winner,
+) -> Result<()> {
+    let is_vendors = route == Winner::Vendor;
+    let (y, moments) = if is_vendors { train } else { kernels::train }(cx, inputs, epsilon, true)?;
+    let (data, saved) = ([x, &y], moments.saved.each_ref());
+    match is_vendors {
+        true => backward(cx, data, saved, Some(&y), epsilon).map(drop),
+        false => kernels::backward(cx, data, saved, Some(&y)).map(drop),
+    }
+}
+
+/// The vendor's plan for `x` and the layout that it takes. It has the relu in it, if there is such a plan.
+fn plan(
+    cx: &mut Context,
+    x: &Tensor,
+    epsilon: f64,
+    mode: NormMode,
+    rectify: bool,
+) -> Result<Option<(Arc<Planned>, Format)>> {
+    let format = format_for(cx, x)?;
+    let Some(norm) = describe((x.shape(), x.dtype()), format, epsilon) else { return Ok(None) };
+    let fused = match rectify {
+        true => cx.plan(&problem(norm.clone(), mode, Some(Activation::Relu)))?,
+        false => None,
     };
-    cx.race(&problem, default, operands, |cx, [x, vector], contender| {
-        let inputs = [x, vector, vector];
-        let (y, moments) = match contender {
-            Winner::Vendor => train(cx, inputs, epsilon, true)?,
-            Winner::Kernel => kernels::train(cx, inputs, epsilon, true)?,
-        };
-        let (data, saved) = ([x, &y], moments.saved.each_ref());
-        match contender {
-            Winner::Vendor => backward(cx, data, saved, Some(&y), epsilon).map(drop),
-            Winner::Kernel => kernels::backward(cx, data, saved, Some(&y)).map(drop),
-        }
-    })
+    let plan = if fused.is_some() { fused } else { cx.plan(&problem(norm, mode, None))? };
+    Ok(plan.map(|plan| (plan, format)))
 }
 
 /// The output, after a relu if `rectify` is set, and the statistics. Kernels compute what the
 /// vendor refuses.
 pub fn train(
     cx: &mut Context,
-    inputs @ [x, scale, shift]: [&Tensor; 3],
+    inputs @ [x, ..]: [&Tensor; 3],
     epsilon: f64,
     rectify: bool,
 ) -> Result<(Tensor, Moments)> {
-    let fused = match rectify {
-        true => plan(cx, x, epsilon, NormMode::Training, Some(Activation::Relu))?,
-        false => None,
+    let run = |cx: &mut Context| match plan(cx, x, epsilon, NormMode::Training, rectify)? {
+        Some((plan, format)) => on_vendor(cx, &plan, inputs, (format, epsilon), rectify),
+        None => kernels::train(cx, inputs, epsilon, rectify),
     };
-    let is_fused = fused.is_some();
-    let plan = if is_fused { fused } else { plan(cx, x, epsilon, NormMode::Training, None)? };
-    let Some(plan) = plan else { return kernels::train(cx, inputs, epsilon, rectify) };
+    match tuned_as(cx, (x.shape(), x.dtype()), epsilon)? {
+        Some(problem) => cx.metered(&problem, run),
+        None => run(cx),
+    }
+}
 
-    let (x, compute) = (copy::in_format(cx, x, cx.device.format())?, x.dtype().compute());
-    let ([scale, shift], y) = (widened(cx, [scale, shift], compute)?, same_format(cx, &x)?);
+fn on_vendor(
+    cx: &mut Context,
+    plan: &Planned,
+    [x, scale, shift]: [&Tensor; 3],
+    (format, epsilon): (Format, f64),
+    rectify: bool,
+) -> Result<(Tensor, Moments)> {
+    let (x, compute) = (copy::in_format(cx, x, format)?, x.dtype().compute());
+    let ([scale, shift], y) = (widened(cx, [scale, shift], compute)?, allocate(cx, &x, format)?);
     // Burn keeps the running averages itself, but a fused plan insists on writing some.
     let [mean, inv_std, running_mean, running_variance] = vectors(cx, &x.shape()[1..2], compute)?;
     let operands = [
@@ -64,8 +101,8 @@ pub fn train(
     ];
     plan.run(cx, &operands)?;
     let moments =
-        kernels::revise(cx, [&x, &scale, &shift], [&y, &mean, &inv_std], epsilon, rectify)?;
-    if rectify && !is_fused {
+        kernels::revise(cx, [&x, &scale, &shift], [&y, &mean, &inv_std], (format, epsilon), rectify)?;
+    if rectify && !plan.problem.is_fused() {
         elementwise::apply_into(cx, Function::Relu, std::slice::from_ref(&y), &[], &y)?;
     }
     Ok((y, moments))
@@ -80,20 +117,15 @@ pub fn backward(
     gate: Gate,
     epsilon: f64,
 ) -> Result<[Tensor; 3]> {
-    let fused = match gate {
-        Some(_) => plan(cx, x, epsilon, NormMode::Backward, Some(Activation::Relu))?,
-        None => None,
+    let Some((plan, format)) = plan(cx, x, epsilon, NormMode::Backward, gate.is_some())? else {
+        return kernels::backward(cx, data, saved, gate);
     };
-    let is_fused = fused.is_some();
-    let plan = if is_fused { fused } else { plan(cx, x, epsilon, NormMode::Backward, None)? };
-    let Some(plan) = plan else { return kernels::backward(cx, data, saved, gate) };
-
-    let (layout, dtype) = (Layout::in_format(x.shape(), cx.device.format()), x.dtype());
+    let (layout, dtype) = (Layout::in_format(x.shape(), format), x.dtype());
     let arrange = |cx: &mut Context, data| copy::arrange(cx, data, layout.clone(), dtype);
     let mut operands = vec![(Role::Input, arrange(cx, x)?)];
     match gate {
-        Some(output) if !is_fused => {
-            let (gated, inputs) = (same_format(cx, x)?, [output.clone(), y_grad.clone()]);
+        Some(output) if !plan.problem.is_fused() => {
+            let (gated, inputs) = (allocate(cx, x, format)?, [output.clone(), y_grad.clone()]);
             elementwise::apply_into(cx, Function::ReluBackward, &inputs, &[], &gated)?;
             operands.push((Role::OutputGrad, gated));
         }
@@ -111,7 +143,7 @@ pub fn backward(
         operands.push((role, copy::packed_as(cx, vector, dtype.compute())?));
     }
     let vector = || cx.empty(&x.shape()[1..2], dtype.compute());
-    let results = [same_format(cx, x)?, vector()?, vector()?];
+    let results = [allocate(cx, x, format)?, vector()?, vector()?];
     let written = [Role::InputGrad, Role::ScaleGrad, Role::ShiftGrad].into_iter().zip(&results);
     let operands: Vec<_> = operands.iter().map(|(role, it)| (*role, it)).chain(written).collect();
     plan.run(cx, &operands)?;

@@ -1,15 +1,33 @@
-//! The fallback: a convolution as matrix products over unfolded windows.
+//! A convolution as one batched matrix product over unfolded windows.
 //!
-//! The columns of some samples form a `[groups, channels per group × taps, samples × positions]`
-//! matrix. Half types are widened first, so that sums keep `f32` precision throughout.
+//! The columns of as many samples as fit form a `[groups, channels per group × taps, samples ×
+//! positions]` matrix. A half type is widened first, unless matrix cores multiply it.
 
 use crate::kernel::{Launch, Source, source};
 use crate::ops::{copy, elementwise, matmul::matmul};
-use crate::platform::{Convolution, Direction, PlatformKind};
-use crate::{Context, Dims, Function, Layout, Result, Tensor};
+use crate::platform::{Convolution, Direction};
+use crate::{Context, DType, Device, Dims, Function, Layout, Result, Tensor};
 
 const UNFOLD: Source = source!("unfold_columns");
 const FOLD: Source = source!("fold_columns");
+
+/// On a CPU the columns should stay in its cache.
+const CPU_COLUMN_BYTES: usize = 4 << 20;
+/// On a GPU they should fill the machine.
+const GPU_COLUMN_BYTES: usize = 256 << 20;
+
+/// Whether the columns of one sample are within the workspace limit.
+pub(crate) fn unfolds_within_limit(device: &Device, problem: &Convolution) -> bool {
+    sample_bytes(device, problem) <= device.options.workspace_limit
+}
+
+fn sample_bytes(device: &Device, problem: &Convolution) -> usize {
+    matrix_shape(problem, 1).into_iter().fold(factor_type(device, problem).size(), usize::saturating_mul)
+}
+
+fn factor_type(device: &Device, problem: &Convolution) -> DType {
+    if device.uses_matrix_cores(problem.dtype) { problem.dtype } else { problem.dtype.compute() }
+}
 
 /// As [`super::convolve`], for tensors that have the problem's shapes.
 pub(super) fn convolve(
@@ -19,11 +37,8 @@ pub(super) fn convolve(
     [first, second]: [&Tensor; 2],
 ) -> Result<Tensor> {
     let (batch, compute) = (problem.input[0], problem.dtype.compute());
-    // On a CPU the columns should stay in cache; on a GPU they should fill the machine.
-    let budget =
-        if cx.device.properties().platform == PlatformKind::Host { 1 << 20 } else { 1 << 25 };
-    let [groups, taps, positions] = matrix_shape(problem, 1);
-    let samples = (budget / (groups * taps * positions)).max(1);
+    let budget = if cx.device.capabilities().is_cpu() { CPU_COLUMN_BYTES } else { GPU_COLUMN_BYTES };
+    let samples = (budget.min(cx.device.options.workspace_limit) / sample_bytes(cx.device, problem)).max(1);
     let pieces = (0..batch).step_by(samples).map(|start| {
         move |tensor: &Tensor| tensor.view(|it| it.narrow(0, start, samples.min(batch - start)))
     });
@@ -51,13 +66,9 @@ pub(super) fn convolve(
             for piece in pieces {
                 let output_grad = output_matrix(cx, problem, &piece(second))?;
                 let (columns, target) = (matmul(cx, &weight, &output_grad)?, piece(&input_grad));
-                let rows = target.len() / target.shape()[target.rank() - 1];
                 let mut launch = windows(FOLD, problem, &target);
-                launch
-                    .input("columns", &columns)
-                    .output("image", &target)
-                    .size("rows", rows)
-                    .run_each(cx, rows)?;
+                launch.input("columns", &columns).output("image", &target);
+                run_along_rows(cx, &mut launch, target.len(), target.shape()[target.rank() - 1])?;
             }
             input_grad
         }
@@ -71,7 +82,8 @@ pub(super) fn convolve(
                     Some(sum) => {
                         elementwise::apply_into(cx, Function::Add, &[sum.clone(), part], &[], sum)?
                     }
-                    None => sum = Some(part),
+                    None if samples >= batch => sum = Some(part),
+                    None => sum = Some(copy::cast(cx, &part, compute)?),
                 }
             }
             sum.expect("the batch is not empty").view(|_| Layout::contiguous(&problem.weight))
@@ -97,7 +109,7 @@ fn output_matrix(cx: &mut Context, problem: &Convolution, output: &Tensor) -> Re
 
 fn by_group(cx: &mut Context, problem: &Convolution, tensor: &Tensor) -> Result<Tensor> {
     let channels = tensor.shape()[0];
-    let packed = copy::packed_as(cx, tensor, problem.dtype.compute())?;
+    let packed = copy::packed_as(cx, tensor, factor_type(cx.device, problem))?;
     copy::reshape(
         cx,
         &packed,
@@ -106,15 +118,18 @@ fn by_group(cx: &mut Context, problem: &Convolution, tensor: &Tensor) -> Result<
 }
 
 fn unfold(cx: &mut Context, problem: &Convolution, image: &Tensor) -> Result<Tensor> {
-    let columns = cx.empty(&matrix_shape(problem, image.shape()[0]), problem.dtype.compute())?;
-    let rows = columns.len() / problem.output[problem.output.len() - 1];
+    let columns = cx.empty(&matrix_shape(problem, image.shape()[0]), factor_type(cx.device, problem))?;
     let mut launch = windows(UNFOLD, problem, image);
-    launch
-        .input("image", image)
-        .output("columns", &columns)
-        .size("rows", rows)
-        .run_each(cx, rows)?;
+    launch.input("image", image).output("columns", &columns);
+    run_along_rows(cx, &mut launch, columns.len(), problem.output[problem.output.len() - 1])?;
     Ok(columns)
+}
+
+/// Has `sharers` threads write each row: one on a CPU, and on a GPU enough for wide accesses.
+fn run_along_rows(cx: &mut Context, launch: &mut Launch, elements: usize, width: usize) -> Result<()> {
+    let sharers = if cx.device.capabilities().is_cpu() { 1 } else { width.div_ceil(4) };
+    let threads = elements / width * sharers;
+    launch.size("sharers", sharers).size("threads", threads).run_each(cx, threads)
 }
 
 /// A launch that knows the windows over `image`, always as three spatial axes.

@@ -1,24 +1,35 @@
 //! A convolution and its epilogue as one vendor plan.
 //!
-//! Where no plan takes an inference norm, or our own routes come first, the norm is folded into a
-//! kept copy of the weight and a bias.
+//! Where no plan takes an inference norm, the norm is folded into a kept copy of the weight and a
+//! bias.
 
 use smallvec::{SmallVec, smallvec};
 
 use super::stem::{self, Stem};
-use super::{Geometry, allocate, convolve, crop, may_be_ours, pack, pack_weight, widen};
+use super::{Geometry, allocate, crop, first_guess, pack, pack_weight, widen};
 use crate::derived::Recipe;
 use crate::ops::batch_norm::{Statistics, inverse_deviation};
 use crate::ops::epilogue::Epilogue;
 use crate::ops::{copy, elementwise};
 use crate::platform::{
-    Convolution, Direction, FusedConvolution, PlatformKind, Problem, Real, Role,
+    Activation, Convolution, Format, FusedConvolution, Problem, Real, Role,
 };
-use crate::{Context, Device, Function, Layout, Number, Program, Result, Tensor, Tensors, Winner};
+use crate::{Context, DType, Device, Function, Layout, Number, Program, Result, Tensor, Tensors, Winner};
 
-/// Whether the vendor's plans can add a residual, and need no activation. MIOpen's do neither.
-pub fn takes_any_epilogue(device: &Device) -> bool {
-    device.properties().platform == PlatformKind::Cuda
+/// Whether a plan may add a residual. MIOpen has solvers for that only with channels last.
+pub fn fuses_residuals(device: &Device, dtype: DType) -> bool {
+    device.known_format(dtype) == Some(Format::ChannelsLast)
+}
+
+/// Whether AMD's build of MIOpen has any solver for the epilogue. No vendor is asked for another, so
+/// that every platform runs the same plans.
+fn has_solvers(device: &Device, dtype: DType, epilogue: &Epilogue) -> bool {
+    let has_bias = epilogue.bias.is_some() || epilogue.norm.is_some();
+    match (epilogue.residual, epilogue.activation) {
+        (None, activation) => activation.is_some(),
+        (Some(_), Some(Activation::Relu)) => has_bias && fuses_residuals(device, dtype),
+        (Some(_), _) => false,
+    }
 }
 
 /// The result, or `None` if there is no such plan, or if it is slower than the unfused route.
@@ -28,15 +39,13 @@ pub fn fused(
     [input, weight]: [&Tensor; 2],
     epilogue: &Epilogue,
 ) -> Result<Option<Tensor>> {
-    let is_open = takes_any_epilogue(cx.device);
-    let is_plain = epilogue.residual.is_none() && epilogue.activation.is_some();
-    if geometry.is_empty() || !(is_open || is_plain) {
+    let (dtype, format) = (input.dtype(), cx.format(input.dtype())?);
+    if geometry.is_empty() || !has_solvers(cx.device, dtype, epilogue) {
         return Ok(None);
     }
-    let stem = Stem::of(cx, geometry, input.dtype());
-    let problem = stem.as_ref().map_or(geometry, |stem| &stem.wide).problem(cx, input);
-    let prefers_ours = cx.device.default_winner() == Winner::Kernel;
-    if prefers_ours && may_be_ours(cx.device, &problem) && !cx.device.holds_races() {
+    let stem = Stem::of(cx, geometry, dtype);
+    let problem = stem.as_ref().map_or(geometry, |stem| &stem.wide).problem(dtype, format);
+    if first_guess(cx.device, &problem) == Winner::Kernel {
         return Ok(None);
     }
     let mut fusion = FusedConvolution {
@@ -46,18 +55,18 @@ pub fn fused(
         residual: epilogue.residual.is_some(),
         activation: epilogue.activation,
     };
-    let mut plan = None;
-    if !prefers_ours || fusion.norm.is_none() {
-        plan = cx.plan(&Problem::FusedConvolution(fusion.clone()))?;
-    }
-    let folded_norm = epilogue.norm.filter(|_| plan.is_none());
-    if folded_norm.is_some() {
-        (fusion.bias, fusion.norm) = (true, None);
-        plan = cx.plan(&Problem::FusedConvolution(fusion))?;
-    }
-    let Some(plan) = plan else { return Ok(None) };
+    let always_folds = cx.device.settings().default_winner == Some(Winner::Kernel);
+    let folded_norm = match epilogue.norm {
+        Some(norm) if always_folds || cx.optional_plan(&Problem::FusedConvolution(fusion.clone()))?.is_none() => {
+            (fusion.bias, fusion.norm) = (true, None);
+            Some(norm)
+        }
+        _ => None,
+    };
+    let fusion = Problem::FusedConvolution(fusion);
+    let Some(plan) = cx.plan_unless_slower(&fusion)? else { return Ok(None) };
 
-    let on_vendor = |cx: &mut Context| {
+    cx.metered(&fusion, |cx| {
         let mut operands = SmallVec::<[_; 8]>::new();
         let (input, weight) = match &stem {
             Some(stem) => (stem.input(cx, input)?, weight.clone()),
@@ -85,11 +94,7 @@ pub fn fused(
         let output = allocate(cx.device, &problem, &problem.output)?;
         let given = operands.iter().map(|(role, tensor)| (*role, tensor));
         plan.run(cx, &given.chain([(Role::Output, &output)]).collect::<SmallVec<[_; 8]>>())?;
-        Ok(crop(output, &geometry.output))
-    };
-    cx.unless_slower(&plan.problem, on_vendor, |cx| {
-        let convolved = convolve(cx, geometry, Direction::Forward, [input, weight])?;
-        epilogue.apply(cx, convolved)
+        Ok(Some(crop(output, &geometry.output)))
     })
 }
 

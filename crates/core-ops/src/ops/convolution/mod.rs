@@ -8,12 +8,15 @@ mod fused;
 mod pieces;
 mod stem;
 
-pub use fused::{fused, takes_any_epilogue};
+pub(crate) use columns::unfolds_within_limit;
+pub use fused::{fused, fuses_residuals};
+pub(crate) use pieces::runs_in_pieces;
 use stem::Stem;
 
 use super::{copy, elementwise};
 use crate::derived::Recipe;
-use crate::platform::{Convolution, Direction, Problem, Role};
+use crate::plan::{Detour, Entry};
+use crate::platform::{Convolution, Direction, Format, Problem};
 use crate::{
     Context, DType, Device, Dims, Function, Layout, Number, Program, Result, Tensor, Winner,
 };
@@ -45,109 +48,127 @@ pub fn convolve(
     direction: Direction,
     given: [&Tensor; 2],
 ) -> Result<Tensor> {
-    let sides = match direction {
-        Direction::Forward => [0, 1, 2],
-        Direction::BackwardData => [1, 2, 0],
-        Direction::BackwardWeight => [0, 2, 1],
+    let shape = match direction {
+        Direction::Forward => &geometry.output,
+        Direction::BackwardData => &geometry.input,
+        Direction::BackwardWeight => &geometry.weight,
     };
-    let shape = [&geometry.input, &geometry.weight, &geometry.output][sides[2]];
     if geometry.is_empty() {
         return copy::zeros(cx, shape, given[0].dtype());
     }
-    if let Some(stem) =
-        Stem::of(cx, geometry, given[0].dtype()).filter(|_| direction != Direction::BackwardData)
-    {
+    let (dtype, format) = (given[0].dtype(), cx.format(given[0].dtype())?);
+    if let Some(stem) = Stem::of(cx, geometry, dtype).filter(|_| direction != Direction::BackwardData) {
         let input = stem.input(cx, given[0])?;
         if direction == Direction::Forward {
-            let weight = pack_weight(cx, given[1], &stem.wide.problem(cx, &input))?;
+            let weight = pack_weight(cx, given[1], &stem.wide.problem(dtype, format))?;
             return convolve(cx, &stem.wide, direction, [&input, &weight]);
         }
         let wide = convolve(cx, &stem.wide, direction, [&input, given[1]])?;
-        let wide = copy::in_format(cx, &wide, cx.device.format())?;
-        return copy::in_format(cx, &stem::taps(&wide, shape), cx.device.format());
+        let wide = copy::in_format(cx, &wide, format)?;
+        return copy::in_format(cx, &stem::taps(&wide, shape), format);
     }
-    let problem = geometry.problem(cx, given[0]);
-    let shapes = sides.map(|side| [&problem.input, &problem.weight, &problem.output][side]);
-    let (first, second) = (widen(cx, given[0], shapes[0])?, widen(cx, given[1], shapes[1])?);
-    let result = match pieces::samples(&problem, cx.device.settings().largest_convolution) {
-        Some(samples) => pieces::convolve(cx, &problem, direction, [&first, &second], samples)?,
-        None => match winner(cx, &problem, direction, [&first, &second])? {
-            Winner::Vendor => at_once(cx, &problem, direction, [&first, &second], None)?,
-            Winner::Kernel => depthwise::convolve(cx, &problem, direction, [&first, &second])?,
-        },
+    let problem = geometry.problem(dtype, format);
+    let [(_, first), (_, second), _] = problem.sides(direction);
+    let (first, second) = (widen(cx, given[0], first)?, widen(cx, given[1], second)?);
+    let result = match pieces::by_size(&problem, cx.device.settings().largest_convolution) {
+        Some(split) => pieces::convolve(cx, &problem, direction, [&first, &second], split)?,
+        None => solve(cx, &problem, direction, [&first, &second], None)?,
     };
     Ok(crop(result, shape))
 }
 
-fn winner(
+/// Whether our own depthwise kernels take the problem.
+pub(crate) fn is_depthwise(problem: &Convolution) -> bool {
+    depthwise::takes(problem)
+}
+
+/// Our depthwise kernels come first: by AMD's own timings, MIOpen mostly has only its naive solver
+/// for such a layer, or one that loops over the samples. A user's engine comes before either.
+fn first_guess(device: &Device, problem: &Convolution) -> Winner {
+    let settings = device.settings();
+    let is_ours = is_depthwise(problem)
+        && settings.engines.is_empty()
+        && settings.default_winner != Some(Winner::Vendor);
+    if is_ours { Winner::Kernel } else { Winner::Vendor }
+}
+
+/// [`convolve`], for tensors that have the problem's shapes and are not too large for one call. The
+/// result goes to `target` if there is one.
+fn solve(
     cx: &mut Context,
     problem: &Convolution,
     direction: Direction,
     given: [&Tensor; 2],
-) -> Result<Winner> {
-    if !may_be_ours(cx.device, problem) {
-        return Ok(Winner::Vendor);
-    }
-    let run = |cx: &mut Context, (): &(), contender| match contender {
-        Winner::Vendor => at_once(cx, problem, direction, given, None).map(drop),
-        Winner::Kernel => depthwise::convolve(cx, problem, direction, given).map(drop),
-    };
+    target: Option<Tensor>,
+) -> Result<Tensor> {
     let key = Problem::Convolution(problem.clone(), direction);
-    cx.race(&key, cx.device.default_winner(), |_| Ok(()), run)
+    // An imported record may name any winner.
+    let winner = cx.winner(&key)?.filter(|&it| it != Winner::Kernel || is_depthwise(problem));
+    let is_engines = winner.is_some() && !cx.device.settings().engines.is_empty() && cx.is_left_to_engine(&key)?;
+    let route = winner.filter(|_| !is_engines).unwrap_or_else(|| first_guess(cx.device, problem));
+    let result = cx.metered(&key, |cx| match route {
+        Winner::Vendor => on_vendor(cx, &key, given, target.as_ref()),
+        _ => by_route(cx, problem, direction, given, route),
+    })?;
+    match target {
+        Some(target) if !target.shares_memory_with(&result) => {
+            copy::copy_into(cx, &result, &target).map(|()| target)
+        }
+        _ => Ok(result),
+    }
 }
 
-/// A user's engine comes before any kernel of ours.
-fn may_be_ours(device: &Device, problem: &Convolution) -> bool {
-    depthwise::takes(problem) && device.settings().engines.is_empty()
-}
-
-/// [`convolve`], for tensors that have the problem's shapes and are not too large for one call. The
-/// result goes to `target` if there is one, which is packed in the problem's format.
-fn at_once(
+/// As [`solve`], by this route.
+pub(super) fn by_route(
     cx: &mut Context,
     problem: &Convolution,
     direction: Direction,
-    [first, second]: [&Tensor; 2],
-    target: Option<Tensor>,
+    given: [&Tensor; 2],
+    route: Winner,
 ) -> Result<Tensor> {
-    let (roles, shape) = match direction {
-        Direction::Forward => ([Role::Input, Role::Weight, Role::Output], &problem.output),
-        Direction::BackwardData => {
-            ([Role::Weight, Role::OutputGrad, Role::InputGrad], &problem.input)
+    match route {
+        Winner::Vendor => on_vendor(cx, &Problem::Convolution(problem.clone(), direction), given, None),
+        Winner::Kernel => depthwise::convolve(cx, problem, direction, given),
+        Winner::Unfolded => columns::convolve(cx, problem, direction, given),
+    }
+}
+
+/// A plan writes straight to `target` if it can.
+fn on_vendor(
+    cx: &mut Context,
+    key: &Problem,
+    given @ [first, second]: [&Tensor; 2],
+    target: Option<&Tensor>,
+) -> Result<Tensor> {
+    let &Problem::Convolution(ref problem, direction) = key else { unreachable!("{key} is another") };
+    let plan = match cx.entry(key)? {
+        Entry::Planned(plan) => plan,
+        Entry::Detour(Detour::Split(split)) => return pieces::convolve(cx, problem, direction, given, split),
+        Entry::Detour(Detour::OtherLayout) => {
+            let other = Convolution { format: problem.format.other(), ..problem.clone() };
+            let result = solve(cx, &other, direction, given, None)?;
+            return copy::in_format(cx, &result, problem.format);
         }
-        Direction::BackwardWeight => {
-            ([Role::Input, Role::OutputGrad, Role::WeightGrad], &problem.weight)
-        }
+        Entry::Refused => return columns::convolve(cx, problem, direction, given),
     };
-    let device = cx.device;
-    let result = match cx.plan(&Problem::Convolution(problem.clone(), direction))? {
-        Some(plan) if pieces::is_long_half_sum(problem) && plan.rounds_after_each_sample => {
-            let (first, second) = (pack(cx, first, problem)?, pack(cx, second, problem)?);
-            pieces::long_half_sum(cx, problem, [&first, &second])?
-        }
-        Some(plan) => {
-            let first = pack(cx, first, problem)?;
-            let second = match direction {
-                Direction::Forward => pack_weight(cx, second, problem)?,
-                _ => pack(cx, second, problem)?,
-            };
-            let mut run = |result: Tensor| -> Result<Tensor> {
-                plan.run(cx, &[(roles[0], &first), (roles[1], &second), (roles[2], &result)])?;
-                if plan.clamps_overflow {
-                    restore_overflow(cx, &result)?;
-                }
-                Ok(result)
-            };
-            match target {
-                Some(target) if target.is_aligned() => return run(target),
-                _ => run(allocate(device, problem, shape)?)?,
-            }
-        }
-        None => columns::convolve(cx, problem, direction, [first, second])?,
+    let first = pack(cx, first, problem)?;
+    let second = match direction {
+        Direction::Forward => pack_weight(cx, second, problem)?,
+        _ => pack(cx, second, problem)?,
     };
-    let Some(target) = target else { return Ok(result) };
-    copy::copy_into(cx, &result, &target)?;
-    Ok(target)
+    if runs_in_pieces(&plan) {
+        return pieces::long_half_sum(cx, problem, [&first, &second]);
+    }
+    let [(first_role, _), (second_role, _), (role, shape)] = problem.sides(direction);
+    let result = match target.filter(|it| it.is_arranged_as(&Layout::in_format(shape, problem.format))) {
+        Some(target) => target.clone(),
+        None => allocate(cx.device, problem, shape)?,
+    };
+    plan.run(cx, &[(first_role, &first), (second_role, &second), (role, &result)])?;
+    if plan.traits.clamps_overflow {
+        restore_overflow(cx, &result)?;
+    }
+    Ok(result)
 }
 
 impl From<&Convolution> for Geometry {
@@ -165,7 +186,7 @@ impl Geometry {
 
     /// The smallest problem that holds this one and that a vendor takes: two or three axes, each
     /// padded alike on both sides. Its input or output may be longer at the end of an axis.
-    fn problem(&self, cx: &Context, data: &Tensor) -> Convolution {
+    fn problem(&self, dtype: DType, format: Format) -> Convolution {
         let Self {
             mut input,
             mut weight,
@@ -187,7 +208,6 @@ impl Geometry {
             padding.insert(0, 0);
             dilation.insert(0, 1);
         }
-        let (dtype, format) = (data.dtype(), cx.device.format());
         Convolution { dtype, format, input, weight, output, stride, padding, dilation, groups }
     }
 }

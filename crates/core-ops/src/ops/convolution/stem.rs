@@ -25,10 +25,8 @@ pub(super) struct Stem<'a> {
 impl<'a> Stem<'a> {
     pub(super) fn of(cx: &Context, narrow: &'a Geometry, dtype: DType) -> Option<Self> {
         let &[_, channels, rows, columns] = narrow.weight.as_slice() else { return None };
-        let on_matrix_units =
-            dtype.size() == 2 || (dtype == DType::F32 && cx.device.settings().plans.tf32);
-        if !on_matrix_units
-            || cx.device.format() != Format::ChannelsLast
+        if !cx.device.uses_matrix_cores(dtype)
+            || cx.device.known_format(dtype) != Some(Format::ChannelsLast)
             || !cx.device.settings().engines.is_empty()
             || narrow.groups > 1
             || channels > MOST_CHANNELS

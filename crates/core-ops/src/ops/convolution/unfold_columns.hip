@@ -1,11 +1,14 @@
 // columns[channel, taps.., sample, positions..] = the image element under that tap, or 0 in the
-// padding. A thread fills one innermost row.
+// padding. `sharers` threads take turns along each innermost row.
 
 #define SOURCE(axis, position, tap) ((position) * a->step[axis] + (tap) * a->dilation[axis] - a->padding[axis])
 #define INSIDE(axis, at) ((uidx)(at) < (uidx)a->image_shape[2 + axis])
 
 KERNEL {
-  FOR_EACH(row, a->rows) {
+  FOR_EACH(thread, a->threads) {
+    const idx sharers = ON_HOST ? 1 : a->sharers;
+    idx row = thread;
+    const idx share = split(&row, sharers);
     idx rest = row;
     const idx position_y = split(&rest, a->positions[1]), position_z = split(&rest, a->positions[0]);
     const idx sample = split(&rest, a->image_shape[0]);
@@ -18,8 +21,8 @@ KERNEL {
     const uidx image_width = row_is_inside ? a->image_shape[4] : 0;
     const image_stored *image = a->image + first;
     columns_stored *columns = a->columns + row * width;
-    for (idx position = 0, x = SOURCE(2, 0, tap_x); position < width; position++, x += step) {
-      columns[position] = (uidx)x < image_width ? image_decode(image[x * stride]) : 0;
+    for (idx position = share, x = SOURCE(2, share, tap_x); position < width; position += sharers, x += sharers * step) {
+      columns[position] = (uidx)x < image_width ? columns_encode(image_decode(image[x * stride])) : 0;
     }
   }
 }

@@ -37,7 +37,7 @@ pub fn outputs_of(
     shape: &[usize],
     inputs: &[Tensor],
 ) -> Result<Tensors> {
-    let whole = inputs.iter().map(Tensor::layout).filter(|layout| layout.shape() == shape);
+    let whole = inputs.iter().filter(|input| input.shape() == shape);
     let layout = Layout::ordered(shape, &cx.inherited_order(shape.len(), whole));
     outputs_in(cx, program, &layout, inputs)
 }

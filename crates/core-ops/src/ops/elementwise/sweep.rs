@@ -101,15 +101,16 @@ impl Sweep {
         Ok((outputs, partials.expect("the program has sums")))
     }
 
-    /// The device's format, unless none of the tensors is packed in it and one is in the other.
+    /// A format in which one of the tensors is packed, and if possible the preferred one.
     pub(crate) fn format<'t>(
         cx: &Context,
         tensors: impl Iterator<Item = &'t Tensor> + Clone,
     ) -> Format {
-        let preferred = cx.device.format();
         let is_used = |&format: &Format| tensors.clone().any(|it| it.layout().is_in_format(format));
-        let formats = [preferred, Format::ChannelsFirst, Format::ChannelsLast];
-        formats.into_iter().find(is_used).unwrap_or(preferred)
+        let preferred = tensors.clone().find_map(|it| cx.preferred_format(it));
+        let used = || [Format::ChannelsFirst, Format::ChannelsLast].into_iter().find(is_used);
+        let usual = || cx.device.known_format(tensors.clone().next()?.dtype());
+        preferred.or_else(used).or_else(usual).unwrap_or(Format::ChannelsFirst)
     }
 
     fn new(

@@ -7,7 +7,7 @@ use crate::{Context, DType, Layout, Result, Tensor};
 
 /// The format that a result of `model` inherits.
 pub(crate) fn format_of(cx: &Context, model: &Tensor) -> Format {
-    match cx.inherited_order(model.rank(), [model.layout()].into_iter()).last() {
+    match cx.inherited_order(model.rank(), [model].into_iter()).last() {
         Some(1) => Format::ChannelsLast,
         _ => Format::ChannelsFirst,
     }

@@ -68,7 +68,7 @@ pub(super) struct Lines {
 
 /// The nesting of axes in which lines are numbered, and in which results are laid out.
 pub(super) fn axis_order(cx: &Context, x: &Tensor) -> Dims {
-    cx.inherited_order(x.rank(), [x.layout()].into_iter())
+    cx.inherited_order(x.rank(), [x].into_iter())
 }
 
 impl Lines {

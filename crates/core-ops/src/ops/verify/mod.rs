@@ -1,62 +1,112 @@
-//! A vendor's fusion plan earns trust by agreeing once with the unfused path, on seeded data.
+//! A vendor's plan earns trust by agreeing once with an independent result, on seeded data.
+//!
+//! A fusion plan is compared whole with its unfused steps. A convolution, a product or a norm is
+//! compared with a direct computation of a sample of its result.
 
-use super::batch_norm::per_channel;
-use super::convolution::{self, Geometry};
+mod fused;
+mod sampled;
+
+use std::ops::Index;
+
 use super::epilogue::Epilogue;
-use super::{batch_norm, copy, elementwise};
+use super::{activation, copy};
 use crate::kernel::{Launch, Source, source};
 use crate::plan::Planned;
-use crate::platform::{
-    Activation, BatchNorm, Direction, Format, FusedConvolution, NormMode, Problem, Role,
-};
-use crate::{Context, DType, Function, Layout, Number, Result, Tensor};
+use crate::platform::{Problem, Role, Support};
+use crate::store::Verdict;
+use crate::{Context, DType, Number, Result, Tensor};
 
 const SEEDED: Source = source!("seeded");
 const DISAGREES: Source = source!("disagrees");
 
-/// Whether a fused plan computes what its steps do one by one.
-pub(crate) fn agrees_with_unfused(cx: &mut Context, planned: &Planned) -> Result<bool> {
-    let mut trial = Trial { cx, operands: Vec::new(), expected: Vec::new() };
-    let dtype = match &planned.problem {
-        Problem::FusedConvolution(fused) => {
-            trial.convolution(fused).map(|()| fused.convolution.dtype)
-        }
-        Problem::FusedNorm(norm, mode, activation) => {
-            trial.norm(norm, *mode, *activation).map(|()| norm.dtype)
-        }
-        other => unreachable!("{other:?} is not fused"),
-    }?;
-    let Trial { cx, operands, expected } = trial;
-    planned.run(cx, &operands.iter().map(|(role, tensor)| (*role, tensor)).collect::<Vec<_>>())?;
-
-    // Wide enough for another algorithm's rounding. A wrong plan is off by about 1.
-    let tolerance = match dtype {
-        DType::BF16 => 6e-2,
-        DType::F16 => 1e-2,
-        _ if cx.device.settings().plans.tf32 => 1e-2,
-        _ => 1e-3,
+/// The verdict on a plan, unless the library refuses to run it.
+pub(crate) fn check(cx: &mut Context, planned: &Planned) -> Result<Support<Option<Verdict>>> {
+    let problem = &planned.problem;
+    let (operands, mut expected) = match problem.is_fused() {
+        true => fused::unfused(cx, problem)?,
+        false => (Seeded::inputs(cx, problem)?.with_poisoned_outputs(cx, problem)?, Vec::new()),
     };
-    let verdict = cx.device.upload(&[0; 4], &[1], DType::U32)?;
-    for Expected { actual, value, typical } in expected {
-        let order = actual.layout().axis_order();
-        let [actual, value] = [actual, value].map(|tensor| tensor.view(|it| it.permute(&order)));
-        let mut launch = Launch::new(DISAGREES);
-        launch
-            .walked_input("actual", &actual)
-            .walked_input("expected", &value)
-            .output("verdict", &verdict);
-        launch.number("tolerance", single(tolerance)).number("typical", single(typical));
-        launch.size("count", value.len()).run_each(cx, value.len())?;
+    if let Support::No(reason) = planned.try_run(cx, &operands.by_role())? {
+        return Ok(Support::No(reason));
     }
-    let mut bytes = [0; 4];
-    cx.device.download(&verdict, &mut bytes)?;
-    Ok(bytes == [0; 4])
+    let judge = Judge::new(cx, problem.operands()[0].dtype)?;
+    match problem {
+        Problem::Convolution(conv, direction) => {
+            sampled::convolution(cx, &judge, conv, *direction, &operands)?;
+        }
+        Problem::Matmul(product) => sampled::product(cx, &judge, product, &operands)?,
+        Problem::BatchNorm(norm, mode) => sampled::norm(cx, &judge, norm, *mode, &operands)?,
+        Problem::Activation(flat) => {
+            let value = Epilogue::from(flat.activation).apply(cx, operands[Role::Input].clone())?;
+            expected.push(Expected { actual: operands[Role::Output].clone(), value, typical: 1.0 });
+        }
+        Problem::ActivationBackward(flat) => {
+            let given = [Role::Output, Role::OutputGrad].map(|role| &operands[role]);
+            let value = activation::backward_in_a_kernel(cx, given, flat.activation)?;
+            expected.push(Expected { actual: operands[Role::InputGrad].clone(), value, typical: 1.0 });
+        }
+        Problem::FusedConvolution(_) | Problem::FusedNorm(..) => {}
+    }
+    expected.into_iter().try_for_each(|it| judge.compare(cx, it))?;
+    Ok(Support::Yes(Some(judge.verdict(cx)?)))
 }
 
-struct Trial<'c, 'd> {
-    cx: &'c mut Context<'d>,
-    operands: Vec<(Role, Tensor)>,
-    expected: Vec<Expected>,
+/// Runs a plan once on scratch memory, to see whether the library refuses it.
+pub(crate) fn try_out(cx: &mut Context, planned: &Planned) -> Result<Support<Option<Verdict>>> {
+    let operands = Seeded::inputs(cx, &planned.problem)?.with_outputs(cx, &planned.problem)?;
+    Ok(match planned.try_run(cx, &operands.by_role())? {
+        Support::Yes(()) => Support::Yes(None),
+        Support::No(reason) => Support::No(reason),
+    })
+}
+
+/// A problem's operands, by role.
+#[derive(Clone, Default)]
+pub(crate) struct Seeded(Vec<(Role, Tensor)>);
+
+impl Index<Role> for Seeded {
+    type Output = Tensor;
+
+    fn index(&self, role: Role) -> &Tensor {
+        self.get(role).expect("the problem has this operand")
+    }
+}
+
+impl Seeded {
+    /// What the problem reads, each as a flat tensor. Constant data would take a norm's slow path.
+    pub(crate) fn inputs(cx: &mut Context, problem: &Problem) -> Result<Self> {
+        // Sums of any length then stay near 1, and their factors far above f16's subnormals.
+        let most = 2.0 * (sampled::terms(problem) as f64).powf(-0.25);
+        let mut inputs = Self::default();
+        for operand in problem.operands().into_iter().filter(|it| !it.written) {
+            let tensor = cx.empty(&[operand.len], operand.dtype)?;
+            fill_seeded(cx, &tensor, operand.role, most)?;
+            inputs.0.push((operand.role, tensor));
+        }
+        Ok(inputs)
+    }
+
+    pub(crate) fn with_outputs(&self, cx: &mut Context, problem: &Problem) -> Result<Self> {
+        let mut all = self.clone();
+        for operand in problem.operands().into_iter().filter(|it| it.written) {
+            all.0.push((operand.role, cx.empty(&[operand.len], operand.dtype)?));
+        }
+        Ok(all)
+    }
+
+    fn with_poisoned_outputs(&self, cx: &mut Context, problem: &Problem) -> Result<Self> {
+        let all = self.with_outputs(cx, problem)?;
+        all.0[self.0.len()..].iter().try_for_each(|(_, output)| poison(cx, output))?;
+        Ok(all)
+    }
+
+    pub(crate) fn by_role(&self) -> Vec<(Role, &Tensor)> {
+        self.0.iter().map(|(role, tensor)| (*role, tensor)).collect()
+    }
+
+    fn get(&self, role: Role) -> Option<&Tensor> {
+        self.0.iter().find(|(it, _)| *it == role).map(|(_, tensor)| tensor)
+    }
 }
 
 struct Expected {
@@ -66,162 +116,54 @@ struct Expected {
     typical: f64,
 }
 
-/// The shape, type and format of a tensor.
-type Kind<'a> = (&'a [usize], DType, Format);
+/// Collects the disagreements of any number of launches.
+struct Judge {
+    flag: Tensor,
+    /// An element may be off by this share of its own size plus a typical one's.
+    tolerance: Number,
+}
 
-impl Trial<'_, '_> {
-    fn convolution(&mut self, fused: &FusedConvolution) -> Result<()> {
-        let conv = &fused.convolution;
-        let taps = conv.weight[1..].iter().product::<usize>() as f64;
-        let input = self.seeded(Role::Input, (&conv.input, conv.dtype, conv.format), 1.0)?;
-        let weight =
-            self.seeded(Role::Weight, (&conv.weight, conv.dtype, conv.format), 2.0 / taps.sqrt())?;
-        let mut value = convolution::convolve(
-            self.cx,
-            &Geometry::from(conv),
-            Direction::Forward,
-            [&input, &weight],
-        )?;
-        if fused.bias {
-            let bias = self.seeded(
-                Role::Bias,
-                (&per_channel(&conv.output), conv.dtype, conv.format),
-                1.0,
-            )?;
-            value = self.map(Function::Add, &[&value, &bias], None)?;
-        }
-        if let Some(epsilon) = fused.norm {
-            let statistics = self.statistics(&value, 1.0)?;
-            value = self.normalized(&value, &statistics, epsilon.get())?;
-        }
-        if fused.residual {
-            let kind = (conv.output.as_slice(), conv.dtype, conv.format);
-            let residual = self.seeded(Role::Residual, kind, 1.0)?;
-            value = self.map(Function::Add, &[&value, &residual], None)?;
-        }
-        if let Some(activation) = fused.activation {
-            value = self.activated(&value, activation)?;
-        }
-        self.expect(Role::Output, (&conv.output, conv.dtype, conv.format), value, 1.0)
-    }
-
-    fn norm(&mut self, norm: &BatchNorm, mode: NormMode, activation: Activation) -> Result<()> {
-        let (epsilon, channels) = (norm.epsilon.get(), [norm.shape[1]]);
-        let data = (norm.shape.as_slice(), norm.dtype, norm.format);
-        let statistic = (channels.as_slice(), norm.dtype.compute(), Format::ChannelsFirst);
-        // Each channel must reach both sides of a relu, or a wrong plan could hide behind its zeros.
-        // A gradient's offsets also keep every value clear of the corner, where rounding picks it.
-        let (spread, offset) = match mode {
-            NormMode::Inference => (4.0, 1.0),
-            NormMode::Training => (1.0, 0.5),
-            NormMode::Backward => (1.0, 0.03),
+impl Judge {
+    fn new(cx: &mut Context, dtype: DType) -> Result<Self> {
+        // Wide enough for another algorithm's rounding. A wrong plan is off by about 1.
+        let tolerance = match dtype {
+            DType::BF16 => 6e-2,
+            DType::F16 => 1e-2,
+            DType::F32 if cx.device.options.tf32 => 1e-2,
+            _ => 1e-3,
         };
-        let x = self.seeded(Role::Input, data, spread)?;
-        let statistics = self.statistics(&x, offset)?;
-        let [scale, shift, mean, variance] = &statistics;
-        let vector = |it: &Tensor| it.view(|it| it.permute(&[1]));
-        if mode == NormMode::Training {
-            let inputs = [&x, &vector(scale), &vector(shift)];
-            let (y, moments) = batch_norm::train(self.cx, inputs, epsilon, false)?;
-            let y = self.activated(&y, activation)?;
-            let [mean, inv_std, ..] = moments.saved.each_ref().map(vector);
-            self.expect(Role::Output, data, y, 1.0)?;
-            self.expect(Role::Mean, statistic, mean, 1.0)?;
-            self.expect(Role::InvStd, statistic, inv_std, 1.0)?;
-            self.poisoned(Role::RunningMean, statistic)?;
-            return self.poisoned(Role::RunningVariance, statistic).map(drop);
-        }
-        let y = self.normalized(&x, &statistics, epsilon)?;
-        let y = self.activated(&y, activation)?;
-        if mode == NormMode::Inference {
-            return self.expect(Role::Output, data, y, 1.0);
-        }
-
-        assert_eq!(activation, Activation::Relu, "no other gradient is fused");
-        let grad = self.seeded(Role::OutputGrad, data, 1.0)?;
-        let gated = self.map(Function::ReluBackward, &[&y, &grad], None)?;
-        let inv_std = batch_norm::inverse_deviation(self.cx, variance, epsilon)?;
-        let saved = [mean, &inv_std, scale, shift];
-        let [x_grad, scale_grad, shift_grad] =
-            batch_norm::backward(self.cx, [&x, &gated], saved, None, epsilon)?;
-        let y = copy::in_format(self.cx, &y, norm.format)?;
-        self.operands.extend([(Role::Output, y), (Role::InvStd, inv_std)]);
-        let sum = ((x.len() / channels[0]) as f64).sqrt();
-        self.expect(Role::InputGrad, data, x_grad, 1.0)?;
-        self.expect(Role::ScaleGrad, statistic, scale_grad, sum)?;
-        self.expect(Role::ShiftGrad, statistic, shift_grad, sum)
+        Ok(Self { flag: cx.device.upload(&[0; 4], &[1], DType::U32)?, tolerance: single(tolerance) })
     }
 
-    /// Scale, shift, mean and variance, ready to broadcast. `offset` bounds the middle two.
-    fn statistics(&mut self, data: &Tensor, offset: f64) -> Result<[Tensor; 4]> {
-        let shape = per_channel(data.shape());
-        let kind = (shape.as_slice(), data.dtype().compute(), Format::ChannelsFirst);
-        Ok([
-            self.seeded(Role::Scale, kind, 1.5)?,
-            self.seeded(Role::Shift, kind, offset)?,
-            self.seeded(Role::Mean, kind, offset)?,
-            self.seeded(Role::Variance, kind, 1.5)?,
-        ])
+    fn launch(&self, source: Source) -> Launch {
+        let mut launch = Launch::new(source);
+        launch.output("verdict", &self.flag).number("tolerance", self.tolerance);
+        launch
     }
 
-    fn normalized(&mut self, x: &Tensor, statistics: &[Tensor; 4], epsilon: f64) -> Result<Tensor> {
-        let [scale, shift, mean, variance] = statistics;
-        self.map(Function::Normalize, &[x, scale, shift, mean, variance], Some(epsilon))
+    fn compare(&self, cx: &mut Context, Expected { actual, value, typical }: Expected) -> Result<()> {
+        let order = actual.layout().axis_order();
+        let [actual, value] = [actual, value].map(|tensor| tensor.view(|it| it.permute(&order)));
+        let mut launch = self.launch(DISAGREES);
+        launch.walked_input("actual", &actual).walked_input("expected", &value);
+        launch.number("typical", single(typical)).size("count", value.len()).run_each(cx, value.len())
     }
 
-    fn activated(&mut self, x: &Tensor, activation: Activation) -> Result<Tensor> {
-        Epilogue::from(activation).apply(self.cx, x.clone())
-    }
-
-    fn map(
-        &mut self,
-        function: Function,
-        inputs: &[&Tensor],
-        scalar: Option<f64>,
-    ) -> Result<Tensor> {
-        let (shape, dtype) = (inputs[0].shape(), inputs[0].dtype());
-        let scalar = scalar.map(|it| Number::float(it, dtype.compute()));
-        elementwise::apply(self.cx, function, (shape, dtype), inputs, scalar.as_slice())
-    }
-
-    /// An operand whose magnitudes lie between a third of `most` and `most`.
-    fn seeded(&mut self, role: Role, kind: Kind, most: f64) -> Result<Tensor> {
-        let tensor = self.operand(role, kind)?;
-        fill_seeded(self.cx, &tensor, role, most)?;
-        Ok(tensor)
-    }
-
-    fn expect(&mut self, role: Role, kind: Kind, value: Tensor, typical: f64) -> Result<()> {
-        let actual = self.poisoned(role, kind)?;
-        self.expected.push(Expected { actual, value, typical });
-        Ok(())
-    }
-
-    /// Recycled memory could hold the right answer already.
-    fn poisoned(&mut self, role: Role, kind: Kind) -> Result<Tensor> {
-        let tensor = self.operand(role, kind)?;
-        copy::fill(self.cx, &tensor, Number::float(f64::NAN, tensor.dtype()))?;
-        Ok(tensor)
-    }
-
-    /// Takes the place of any earlier operand in that role.
-    fn operand(&mut self, role: Role, (shape, dtype, format): Kind) -> Result<Tensor> {
-        let tensor = self.cx.device.allocate(Layout::in_format(shape, format), dtype)?;
-        self.operands.insert(0, (role, tensor.clone()));
-        Ok(tensor)
+    fn verdict(self, cx: &mut Context) -> Result<Verdict> {
+        let mut bytes = [0; 4];
+        cx.device.fetch(&self.flag, &mut bytes)?;
+        Ok(if bytes == [0; 4] { Verdict::Agrees } else { Verdict::Disagrees })
     }
 }
 
-/// Data to time a kernel on. Constant data would take the slow path of a norm.
-pub(crate) fn seeded(cx: &mut Context, layout: Layout, dtype: DType) -> Result<Tensor> {
-    let tensor = cx.device.allocate(layout, dtype)?;
-    fill_seeded(cx, &tensor, Role::Input, 1.0)?;
-    Ok(tensor)
+/// Recycled memory could hold the right answer already.
+fn poison(cx: &mut Context, tensor: &Tensor) -> Result<()> {
+    copy::fill(cx, tensor, Number::float(f64::NAN, tensor.dtype()))
 }
 
 fn fill_seeded(cx: &mut Context, tensor: &Tensor, role: Role, most: f64) -> Result<()> {
     // A negative shift can put a whole channel below a relu's corner, where any wrong value is 0.
-    let is_signed = !matches!(role, Role::Variance | Role::Shift);
+    let is_signed = !matches!(role, Role::Variance | Role::InvStd | Role::Shift);
     let mut launch = Launch::new(SEEDED);
     launch
         .output("out", tensor)

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use super::cublas::{Cublas, MatmulPlan};
 use super::cudnn::{self, ActivationPlan, BatchNormPlan, Cudnn, Graph};
-use super::status::{Attempt, Failure, narrow};
+use super::status::{Attempt, Failure, narrow, support};
 use super::stream::Stream;
-use crate::platform::{Library, Plan, PlanOptions, Problem, Scratch, Support};
+use crate::platform::{Candidate, Library, Plan, PlanOptions, Problem, Support};
 use crate::store::Choice;
-use crate::{Error, Result};
+use crate::Result;
 
 pub(super) struct CudaLibrary {
     stream: Stream,
@@ -26,21 +26,23 @@ impl CudaLibrary {
         Ok(vec![self.cudnn.version(), self.cublas.version()?])
     }
 
-    fn build(
+    fn plan(
         &self,
         problem: &Problem,
         options: &PlanOptions,
-        scratch: &mut dyn Scratch,
+        choice: Option<&Choice>,
+        code: Option<&[u8]>,
     ) -> Attempt<Box<dyn Plan>> {
         check_sizes(problem)?;
         let handle = &self.cudnn;
         Ok(match problem {
             Problem::Convolution(..) | Problem::FusedConvolution(_) => {
-                Box::new(cudnn::choose_engine(self.graph(problem)?, problem, options, scratch)?)
+                let choice = choice.ok_or_else(|| Failure::Refused("no engine is named".into()))?;
+                let plan = cudnn::build_engine(self.graph(problem)?, options, choice, code);
+                Box::new(plan.map_err(Failure::into_refusal)?)
             }
             Problem::BatchNorm(norm, mode) => {
-                let plan = BatchNormPlan::new(handle, norm, *mode, options)?;
-                Box::new(plan.tried(problem, scratch)?)
+                Box::new(BatchNormPlan::new(handle, norm, *mode, options)?)
             }
             Problem::FusedNorm(..) => {
                 return Err(Failure::Refused(
@@ -75,36 +77,27 @@ fn check_sizes(problem: &Problem) -> Attempt<()> {
 }
 
 impl Library for CudaLibrary {
-    fn plan(
+    fn candidates(
         &mut self,
         problem: &Problem,
         options: &PlanOptions,
-        scratch: &mut dyn Scratch,
-    ) -> Result<Support<Box<dyn Plan>>> {
-        self.stream.bind()?;
-        match self.build(problem, options, scratch) {
-            Ok(plan) => Ok(Support::Yes(plan)),
-            Err(Failure::Refused(reason)) => Ok(Support::No(reason)),
-            Err(Failure::Failed(error)) => Err(error),
+    ) -> Result<Support<Vec<Candidate>>> {
+        if !matches!(problem, Problem::Convolution(..) | Problem::FusedConvolution(_)) {
+            return Ok(Candidate::only());
         }
+        self.stream.bind()?;
+        support(self.graph(problem).and_then(|graph| cudnn::candidates(&graph, options)))
     }
 
-    fn restore(
+    fn build(
         &mut self,
         problem: &Problem,
         options: &PlanOptions,
-        choice: &Choice,
+        choice: Option<&Choice>,
         code: Option<&[u8]>,
-        _scratch: &mut dyn Scratch,
     ) -> Result<Support<Box<dyn Plan>>> {
         self.stream.bind()?;
-        let plan =
-            self.graph(problem).and_then(|it| cudnn::restore_engine(it, options, choice, code));
-        // cuDNN turns down an engine with any status. A real failure shows again in the search.
-        Ok(match plan {
-            Ok(plan) => Support::Yes(Box::new(plan)),
-            Err(failure) => Support::No(Error::from(failure).to_string()),
-        })
+        support(self.plan(problem, options, choice, code))
     }
 
     fn builder_source(&self) -> Option<&'static str> {

@@ -1,16 +1,16 @@
 //! Memory, copies, events and kernels on one GPU.
 
 use cudarc::driver::result;
-use cudarc::driver::sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT;
+use cudarc::driver::sys::CUdevice_attribute::*;
 
 use super::capture::CapturedGraph;
 use super::kernel::{Compiler, LoadedKernel};
 use super::status::Status;
 use super::stream::Stream;
-use crate::Result;
+use crate::{DType, Result};
 use crate::platform::staging::Staging;
 use crate::platform::{
-    DevicePtr, Event, Executable, Kernel, Link, PlatformKind, Properties, RawStream, Runtime,
+    Capabilities, DevicePtr, Event, Executable, Kernel, Link, PlatformKind, Properties, RawStream, Runtime,
 };
 
 pub(super) struct CudaRuntime {
@@ -24,7 +24,7 @@ impl CudaRuntime {
     pub fn new(stream: Stream, mut libraries: Vec<String>) -> Result<Self> {
         let device = stream.context();
         let (major, minor) = device.compute_capability().check("cuDeviceGetAttribute")?;
-        let processors = device.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+        let attribute = |name| device.attribute(name).check("cuDeviceGetAttribute").map(|it| it as usize);
         let architecture = format!("sm_{major}{minor}");
         let compiler = Compiler::new(&architecture)?;
         libraries.push(compiler.version.clone());
@@ -32,10 +32,22 @@ impl CudaRuntime {
             platform: PlatformKind::Cuda,
             name: device.name().check("cuDeviceGetName")?,
             architecture,
-            processors: processors.check("cuDeviceGetAttribute")? as usize,
+            processors: attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
             memory: device.total_mem().check("cuDeviceTotalMem")?,
             libraries,
             compiler_identity: compiler.identity(),
+            capabilities: Capabilities {
+                wave_width: attribute(CU_DEVICE_ATTRIBUTE_WARP_SIZE)?,
+                threads_per_processor: attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)?,
+                shared_memory: attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK)?,
+                matrix_cores: match major {
+                    8.. => &[DType::F16, DType::BF16, DType::F32],
+                    7 => &[DType::F16],
+                    _ => &[],
+                },
+                layer_library: Some("cuDNN"),
+                graph_fault: None,
+            },
         };
         Ok(Self { properties, compiler, staging: Staging::new(stream.clone()), stream })
     }

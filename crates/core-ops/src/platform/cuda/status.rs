@@ -7,6 +7,7 @@ use cudarc::cudnn::sys::{cudnnGetLastErrorString, cudnnStatus_t};
 use cudarc::driver::{DriverError, sys::CUresult};
 use cudarc::nvrtc::sys::nvrtcResult;
 
+use crate::platform::Support;
 use crate::Error;
 
 /// Why a call gave no result.
@@ -107,5 +108,24 @@ pub(super) fn narrow(size: usize, library: &str) -> Attempt<i32> {
 pub(super) fn warn_on_drop<E: Into<Error>>(result: Result<(), E>) {
     if let Err(error) = result {
         log::warn!("while releasing a CUDA resource: {}", error.into());
+    }
+}
+
+impl Failure {
+    /// cuDNN turns down an engine that its heuristic has listed with any status.
+    pub(super) fn into_refusal(self) -> Self {
+        match self {
+            Self::Failed(error) => Self::Refused(error.to_string()),
+            refusal => refusal,
+        }
+    }
+}
+
+/// An attempt as the shared code takes it.
+pub(super) fn support<T>(attempt: Attempt<T>) -> crate::Result<Support<T>> {
+    match attempt {
+        Ok(value) => Ok(Support::Yes(value)),
+        Err(Failure::Refused(reason)) => Ok(Support::No(reason)),
+        Err(Failure::Failed(error)) => Err(error),
     }
 }

@@ -1,4 +1,4 @@
-//! What every plan has in common: typed spans over the seam's addresses, and a trial run.
+//! What every plan has in common: typed spans over the seam's addresses.
 
 use burn_miopen_ffi::hip::{Span, SpanMut, Stream};
 use burn_miopen_ffi::miopen::Layout;
@@ -6,7 +6,7 @@ use burn_miopen_ffi::{self as ffi, DataType, Outcome};
 use smallvec::SmallVec;
 
 use crate::platform::{
-    DevicePtr, Format, Operand, Operands, Plan, Problem, Role, Scratch, Support,
+    DevicePtr, Format, Operand, Operands, Plan, Problem, Role, Scratch, Support, Traits,
 };
 use crate::store::Choice;
 use crate::{DType, Error, Result};
@@ -46,8 +46,7 @@ pub fn layout(format: Format) -> Layout {
 }
 
 /// The operands that a problem has, on its stream.
-#[derive(Clone)]
-struct Signature {
+pub(super) struct Signature {
     stream: Stream,
     operands: SmallVec<[Operand; 8]>,
 }
@@ -92,81 +91,51 @@ pub trait Call: FnMut(&Memory) -> ffi::Result<Outcome<()>> + Send + 'static {}
 
 impl<F: FnMut(&Memory) -> ffi::Result<Outcome<()>> + Send + 'static> Call for F {}
 
-/// Makes plans for one problem, and lends them scratch memory.
-pub struct Planner<'a> {
-    signature: Signature,
-    scratch: &'a mut dyn Scratch,
-    addresses: Option<Operands>,
-    workspace: (DevicePtr, usize),
-    /// What the next plan answers to [`Plan::rounds_after_each_sample`].
-    pub rounds_after_each_sample: bool,
-    /// What it answers to [`Plan::clamps_overflow`].
-    pub clamps_overflow: bool,
-    /// What it answers to [`Plan::choice`].
+/// Makes a plan for one problem.
+pub struct Planner {
+    pub(super) signature: Signature,
+    pub traits: Traits,
     pub choice: Option<Choice>,
 }
 
-impl<'a> Planner<'a> {
-    pub fn new(stream: &Stream, problem: &Problem, scratch: &'a mut dyn Scratch) -> Self {
+/// Scratch memory for every operand and a workspace.
+pub struct Loan<'a> {
+    signature: &'a Signature,
+    addresses: Operands,
+    workspace: (DevicePtr, usize),
+}
+
+impl Loan<'_> {
+    pub fn memory(&self) -> Memory<'_> {
+        Memory { signature: self.signature, addresses: &self.addresses, workspace: self.workspace }
+    }
+}
+
+impl Planner {
+    pub fn new(stream: &Stream, problem: &Problem) -> Self {
         let signature = Signature { stream: stream.clone(), operands: problem.operands() };
-        Self {
-            signature,
-            scratch,
-            addresses: None,
-            workspace: (0, 0),
-            rounds_after_each_sample: false,
-            clamps_overflow: false,
-            choice: None,
+        // MIOpen compiles a norm for its very shape on the first run, and only then refuses.
+        let needs_trial = problem.is_fused() || matches!(problem, Problem::BatchNorm(..));
+        Self { signature, traits: Traits { needs_trial, ..Traits::default() }, choice: None }
+    }
+
+    pub fn borrow(&self, scratch: &mut dyn Scratch, workspace_bytes: usize) -> Result<Loan<'_>> {
+        let mut addresses = Operands::default();
+        for operand in &self.signature.operands {
+            addresses[operand.role] = scratch.borrow(operand.bytes())?;
         }
+        let workspace = (scratch.borrow(workspace_bytes)?, workspace_bytes);
+        Ok(Loan { signature: &self.signature, addresses, workspace })
     }
 
-    /// Scratch for every operand and a workspace. Each is borrowed once, however often it is used.
-    pub fn scratch(&mut self, workspace_bytes: usize) -> Result<Memory<'_>> {
-        let addresses = match &mut self.addresses {
-            Some(addresses) => addresses,
-            empty => {
-                let mut addresses = Operands::default();
-                for operand in &self.signature.operands {
-                    addresses[operand.role] = self.scratch.borrow(operand.bytes())?;
-                }
-                empty.insert(addresses)
-            }
-        };
-        if workspace_bytes > self.workspace.1 {
-            self.workspace = (self.scratch.borrow(workspace_bytes)?, workspace_bytes);
-        }
-        let workspace = (self.workspace.0, workspace_bytes);
-        Ok(Memory { signature: &self.signature, addresses, workspace })
-    }
-
-    /// A plan that has run once on scratch memory. MIOpen builds many kernels only on their first
-    /// run, and that is also when it first refuses.
-    pub fn tried(&mut self, workspace_bytes: usize, mut call: impl Call) -> Planned {
-        supported!(call(&self.scratch(workspace_bytes)?)?);
-        self.untried(workspace_bytes, call)
-    }
-
-    /// A plan for a call that builds nothing and refuses nothing.
-    pub fn untried(&self, workspace_bytes: usize, call: impl Call) -> Planned {
-        let (signature, rounds_after_each_sample) =
-            (self.signature.clone(), self.rounds_after_each_sample);
-        Ok(Support::Yes(Box::new(CallPlan {
-            signature,
-            workspace_bytes,
-            rounds_after_each_sample,
-            clamps_overflow: self.clamps_overflow,
-            choice: self.choice.clone(),
-            call,
-        })))
+    pub fn plan(self, workspace_bytes: usize, call: impl Call) -> Planned {
+        Ok(Support::Yes(Box::new(CallPlan { planner: self, workspace_bytes, call })))
     }
 }
 
 struct CallPlan<F> {
-    signature: Signature,
+    planner: Planner,
     workspace_bytes: usize,
-    rounds_after_each_sample: bool,
-    clamps_overflow: bool,
-    choice: Option<Choice>,
     call: F,
 }
 
@@ -176,24 +145,26 @@ impl<F: Call> Plan for CallPlan<F> {
     }
 
     fn choice(&self) -> Option<Choice> {
-        self.choice.clone()
+        self.planner.choice.clone()
     }
 
-    fn rounds_after_each_sample(&self) -> bool {
-        self.rounds_after_each_sample
-    }
-
-    fn clamps_overflow(&self) -> bool {
-        self.clamps_overflow
+    fn traits(&self) -> Traits {
+        self.planner.traits
     }
 
     unsafe fn run(&mut self, addresses: &Operands, workspace: DevicePtr) -> Result<()> {
-        let workspace = (workspace, self.workspace_bytes);
-        match (self.call)(&Memory { signature: &self.signature, addresses, workspace })? {
-            Outcome::Supported(()) => Ok(()),
-            Outcome::Unsupported(reason) => {
-                Err(Error::Call(format!("{reason}, for a problem that it had run before")))
+        // SAFETY: the caller's contract is the same.
+        match unsafe { self.try_run(addresses, workspace) }? {
+            Support::Yes(()) => Ok(()),
+            Support::No(reason) => {
+                Err(Error::Call(format!("{reason}, for a problem like one that it had run before")))
             }
         }
+    }
+
+    unsafe fn try_run(&mut self, addresses: &Operands, workspace: DevicePtr) -> Result<Support<()>> {
+        let (signature, workspace) = (&self.planner.signature, (workspace, self.workspace_bytes));
+        supported!((self.call)(&Memory { signature, addresses, workspace })?);
+        Ok(Support::Yes(()))
     }
 }

@@ -1,15 +1,22 @@
-//! Convolutions: choosing a solver that fits, builds and runs.
+//! Convolutions: MIOpen's solvers for a problem, and the plan of one.
 
-use burn_miopen_ffi::Outcome;
 use burn_miopen_ffi::miopen::{
     self, Algorithm, ConvolutionOperands, ConvolutionShape, Solution, Solver,
 };
 
 use super::call::{Memory, Planned, Planner, data_type, layout, supported};
+use super::errata::faulty_solver;
 use super::library::HipLibrary;
-use crate::Result;
-use crate::platform::{Convolution, Direction, PlanOptions, Role, Search, Support};
+use crate::platform::{
+    Candidate, Convolution, Direction, PlanOptions, Role, Scratch, Search, Support, Traits,
+};
 use crate::store::Choice;
+use crate::{Error, Result};
+
+/// Find has timed its solvers already, so only its closest calls are timed again.
+const FINALISTS: usize = 3;
+
+type Listed = Result<Support<Vec<Candidate>>>;
 
 pub fn describe(
     handle: &miopen::Handle,
@@ -31,76 +38,119 @@ pub fn describe(
     Ok(miopen::Convolution::new(handle, &shape)?)
 }
 
-pub fn plan(
-    library: &HipLibrary,
-    planner: &mut Planner,
-    conv: &Convolution,
+/// One direction of a convolution, described to MIOpen.
+pub struct Solvers<'a> {
+    library: &'a HipLibrary,
+    conv: &'a Convolution,
     direction: Direction,
-    options: &PlanOptions,
-) -> Planned {
-    let described = describe(&library.miopen, conv, options)?;
-    let direction = native(direction);
-    let no_gemm = library.rocblas.missing_kernels();
-
-    // Find would run the GEMM solvers, and rocBLAS abort. It also picks by the clock, or from a
-    // record that does not say whether its solvers are deterministic.
-    if options.search != Search::Immediate && no_gemm.is_none() && !options.deterministic {
-        match find(planner, &described, direction, options)? {
-            Support::No(reason) => log::warn!("using immediate mode for {conv:?}: {reason}"),
-            found => return Ok(found),
-        }
-    }
-
-    // Immediate mode only looks into MIOpen's databases, which may learn better. Nothing is stored.
-    planner.choice = None;
-    let mut passed_over = Vec::new();
-    let mut solutions = supported!(described.solutions(direction)?);
-    if let Some(id) = options.solver {
-        let offered: Vec<_> = solutions.iter().map(Solution::id).collect();
-        if !offered.contains(&id) {
-            return Err(crate::Error::Invalid(format!(
-                "MIOpen does not offer solver {id} for this problem on this GPU, only {offered:?}"
-            )));
-        }
-        solutions.retain(|solution| solution.id() == id);
-    }
-    for solution in solutions {
-        let reason = match try_solution(library, planner, solution, direction, options)? {
-            Support::No(reason) => reason,
-            plan => return Ok(plan),
-        };
-        log::info!("passing over a solver for {direction:?} of {conv:?}: {reason}");
-        passed_over.push(reason);
-    }
-    Ok(Support::No(format!("MIOpen has no usable solver; passed over: {passed_over:?}")))
+    options: &'a PlanOptions,
+    described: miopen::Convolution,
 }
 
-/// The plan of a solver that Find chose in an earlier process.
-pub fn restore(
-    library: &HipLibrary,
-    planner: &mut Planner,
-    (conv, direction): (&Convolution, Direction),
-    options: &PlanOptions,
-    choice: &Choice,
-) -> Planned {
-    let (described, direction) = (describe(&library.miopen, conv, options)?, native(direction));
-    let id = u64::from(choice.id);
-    let solution = match choice.family.filter(|_| !choice.imported) {
-        // SAFETY: `choice_of` made it on this machine, and the store's key and checksum hold.
-        Some(family) => unsafe {
-            described.known_solution(direction, id, family, choice.workspace)
-        },
-        // MIOpen runs any solver that it is told to, and its list is the only word that one applies.
-        None => match supported!(described.solutions(direction)?)
-            .into_iter()
-            .find(|it| it.id() == id)
-        {
-            Some(listed) => listed,
-            None => return Ok(Support::No("MIOpen does not list that solver for it".to_owned())),
-        },
-    };
-    planner.choice = choice_of(&solution);
-    try_solution(library, planner, solution, direction, options)
+impl<'a> Solvers<'a> {
+    pub fn new(
+        library: &'a HipLibrary,
+        (conv, direction): (&'a Convolution, Direction),
+        options: &'a PlanOptions,
+    ) -> Result<Self> {
+        let described = describe(&library.miopen, conv, options)?;
+        Ok(Self { library, conv, direction, options, described })
+    }
+
+    /// What immediate mode offers.
+    pub fn listed(&self) -> Listed {
+        let mut solutions = supported!(self.described.solutions(native(self.direction))?);
+        if let Some(id) = self.options.solver {
+            let offered: Vec<_> = solutions.iter().map(Solution::id).collect();
+            if !offered.contains(&id) {
+                return Err(Error::Invalid(format!(
+                    "MIOpen does not offer solver {id} for this problem on this GPU, only {offered:?}"
+                )));
+            }
+            solutions.retain(|solution| solution.id() == id);
+        }
+        Ok(self.usable(&solutions))
+    }
+
+    /// What Find offers, which includes the solvers that are compiled for one shape.
+    pub fn found(&self, planner: &Planner, scratch: &mut dyn Scratch) -> Listed {
+        // Find would run the GEMM solvers, and rocBLAS abort.
+        if self.library.rocblas.missing_kernels().is_some() {
+            return self.listed();
+        }
+        let direction = native(self.direction);
+        let wanted = supported!(self.described.find_workspace_bytes(direction)?);
+        let loan = planner.borrow(scratch, wanted.min(self.options.workspace_limit))?;
+        let (memory, exhaustive) = (loan.memory(), self.options.search == Search::Exhaustive);
+        let found = self.described.find(operands(&memory, direction), memory.workspace(), exhaustive);
+        let mut candidates = self.usable(&supported!(found?));
+        if let Support::Yes(candidates) = &mut candidates {
+            candidates.truncate(FINALISTS);
+        }
+        Ok(candidates)
+    }
+
+    pub fn build(&self, planner: Planner, choice: &Choice) -> Planned {
+        let (id, direction) = (u64::from(choice.id), native(self.direction));
+        let solution = match choice.family.filter(|_| !choice.imported) {
+            // SAFETY: `choice_of` made it on this machine, and the store's key and checksum hold.
+            Some(family) => unsafe {
+                self.described.known_solution(direction, id, family, choice.workspace)
+            },
+            // MIOpen runs any solver that it is told to, and only its list says that one applies.
+            None => {
+                let listed = supported!(self.described.solutions(direction)?);
+                match listed.into_iter().find(|it| it.id() == id) {
+                    Some(listed) => listed,
+                    None => return Ok(Support::No("MIOpen does not list that solver for it".into())),
+                }
+            }
+        };
+        let refusal = self.refusal(&solution);
+        if let Some(reason) = refusal.or(over_limit(solution.workspace_bytes(), self.options)) {
+            return Ok(Support::No(reason));
+        }
+        let is_gemm = solution.algorithm() == Algorithm::GEMM;
+        let traits = Traits {
+            is_naive: solution.is_naive(),
+            // The GEMM solvers add one product per sample to the weight's gradient.
+            rounds_after_each_sample: is_gemm && self.direction == Direction::BackwardWeight,
+            // Their workspace holds columns, and the kernel that folds those clamps its sums.
+            clamps_overflow: is_gemm
+                && self.direction == Direction::BackwardData
+                && solution.workspace_bytes() > 0,
+            ..Traits::default()
+        };
+        let planner = Planner { traits, choice: choice_of(&solution), ..planner };
+        let solver: Solver = supported!(solution.compile()?);
+        planner.plan(solver.workspace_bytes(), move |memory: &Memory| {
+            solver.run(operands(memory, direction), memory.workspace())
+        })
+    }
+
+    fn usable(&self, solutions: &[Solution]) -> Support<Vec<Candidate>> {
+        let mut candidates = Vec::new();
+        for solution in solutions {
+            match self.refusal(solution) {
+                Some(reason) => log::info!("passing over a solver for {:?}: {reason}", self.conv),
+                None => candidates.push(Candidate {
+                    choice: choice_of(solution),
+                    is_naive: solution.is_naive(),
+                    loops_over_samples: solution.algorithm() == Algorithm::GEMM,
+                    // Immediate mode only looks into MIOpen's databases, which may learn better.
+                    is_worth_storing: false,
+                }),
+            }
+        }
+        Support::Yes(candidates)
+    }
+
+    fn refusal(&self, solution: &Solution) -> Option<String> {
+        let no_gemm = self.library.rocblas.missing_kernels();
+        let no_gemm = no_gemm.filter(|_| solution.algorithm() == Algorithm::GEMM);
+        let fault = || faulty_solver(&self.library.installation, solution.id(), self.conv, self.direction);
+        no_gemm.or_else(fault).map(String::from)
+    }
 }
 
 fn choice_of(solution: &Solution) -> Option<Choice> {
@@ -116,68 +166,10 @@ fn native(direction: Direction) -> miopen::Direction {
     }
 }
 
-fn try_solution(
-    library: &HipLibrary,
-    planner: &mut Planner,
-    solution: Solution,
-    direction: miopen::Direction,
-    options: &PlanOptions,
-) -> Planned {
-    match (library.rocblas.missing_kernels(), over_limit(solution.workspace_bytes(), options)) {
-        (Some(reason), _) if solution.algorithm() == Algorithm::GEMM => {
-            Ok(Support::No(reason.into()))
-        }
-        (_, Some(reason)) => Ok(Support::No(reason)),
-        _ => try_solver(planner, supported!(solution.compile()?), direction),
-    }
-}
-
 /// The reason to refuse a workspace, if it is too large.
 pub fn over_limit(bytes: usize, options: &PlanOptions) -> Option<String> {
     let limit = options.workspace_limit;
     (bytes > limit).then(|| format!("a workspace of {bytes} bytes is over the limit of {limit}"))
-}
-
-fn find(
-    planner: &mut Planner,
-    described: &miopen::Convolution,
-    direction: miopen::Direction,
-    options: &PlanOptions,
-) -> Planned {
-    let wanted = supported!(described.find_workspace_bytes(direction)?);
-    let memory = planner.scratch(wanted.min(options.workspace_limit))?;
-    let exhaustive = options.search == Search::Exhaustive;
-    let solvers =
-        supported!(described.find(operands(&memory, direction), memory.workspace(), exhaustive)?);
-    let listed = match described.solutions(direction)? {
-        Outcome::Supported(listed) => listed,
-        Outcome::Unsupported(_) => Vec::new(),
-    };
-    for solver in solvers {
-        planner.choice = listed.iter().find(|it| it.is(&solver)).and_then(choice_of);
-        if planner.choice.is_none() {
-            log::info!("MIOpen kept no record of a search, so its result cannot be stored");
-        }
-        if solver.workspace_bytes() <= options.workspace_limit
-            && let plan @ Support::Yes(_) = try_solver(planner, solver, direction)?
-        {
-            return Ok(plan);
-        }
-    }
-    Ok(Support::No("Find gave no solver that runs within the workspace limit".into()))
-}
-
-fn try_solver(planner: &mut Planner, solver: Solver, direction: miopen::Direction) -> Planned {
-    // The GEMM solvers add one product per sample to the weight's gradient.
-    planner.rounds_after_each_sample =
-        direction == miopen::Direction::BackwardWeight && solver.algorithm() == Algorithm::GEMM;
-    // Their workspace holds columns, and the kernel that folds those clamps its sums from above.
-    planner.clamps_overflow = direction == miopen::Direction::BackwardData
-        && solver.algorithm() == Algorithm::GEMM
-        && solver.workspace_bytes() > 0;
-    planner.tried(solver.workspace_bytes(), move |memory: &Memory| {
-        solver.run(operands(memory, direction), memory.workspace())
-    })
 }
 
 fn operands<'a>(memory: &Memory<'a>, direction: miopen::Direction) -> ConvolutionOperands<'a> {

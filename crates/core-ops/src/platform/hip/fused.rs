@@ -17,7 +17,7 @@ const BACKWARD: [Role; 2] = [OutputGrad, InputGrad];
 
 pub fn plan(
     handle: &Handle,
-    planner: &mut Planner,
+    planner: Planner,
     fused: &FusedConvolution,
     options: &PlanOptions,
 ) -> Planned {
@@ -54,7 +54,7 @@ pub fn plan(
 
 pub fn norm(
     handle: &Handle,
-    planner: &mut Planner,
+    planner: Planner,
     problem: &BatchNorm,
     mode: NormMode,
     activation: Activation,
@@ -84,7 +84,7 @@ pub fn norm(
 }
 
 fn compile<Ops: OpList + Send + 'static>(
-    planner: &mut Planner,
+    planner: Planner,
     options: &PlanOptions,
     [source, target]: [Role; 2],
     builder: FusionBuilder<Ops>,
@@ -94,7 +94,7 @@ fn compile<Ops: OpList + Send + 'static>(
     if let Some(reason) = over_limit(plan.workspace_bytes(), options) {
         return Ok(Support::No(reason));
     }
-    planner.tried(plan.workspace_bytes(), move |memory: &Memory| {
+    planner.plan(plan.workspace_bytes(), move |memory: &Memory| {
         plan.run(memory.read(source), memory.write(target), args(memory), memory.workspace())
     })
 }

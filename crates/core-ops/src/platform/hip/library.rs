@@ -3,91 +3,107 @@
 use burn_miopen_ffi::{hip, miopen, rocblas};
 
 use super::call::{Planned, Planner};
+use super::convolution::Solvers;
+use super::errata::Installation;
 use super::shape_budget::ShapeBudget;
-use super::{Stack, convolution, fused, matmul, norm, pointwise, workarounds};
-use crate::Result;
-use crate::platform::{Library, PlanOptions, Problem, Scratch, Support};
+use super::{Stack, fused, matmul, norm, pointwise, workarounds};
+use crate::platform::{Candidate, Library, PlanOptions, Problem, Scratch, Support};
 use crate::store::Choice;
+use crate::{Error, Result};
 
 pub struct HipLibrary {
     pub miopen: miopen::Handle,
     pub rocblas: rocblas::Handle,
-    miopen_version: [usize; 3],
+    pub installation: Installation,
     shapes: ShapeBudget,
 }
 
 impl HipLibrary {
     pub fn new(stack: &Stack, stream: &hip::Stream) -> Result<Self> {
+        let architecture = stream.device().properties()?.architecture().into();
         Ok(Self {
             miopen: miopen::Handle::new(&stack.miopen, stream)?,
             rocblas: rocblas::Handle::new(&stack.rocblas, stream)?,
-            miopen_version: stack.miopen.version()?,
+            installation: Installation { miopen: stack.miopen.version()?, architecture },
             shapes: ShapeBudget::default(),
         })
     }
 
-    fn plan_or_refuse(
-        &mut self,
-        problem: &Problem,
-        options: &PlanOptions,
-        scratch: &mut dyn Scratch,
-    ) -> Planned {
-        let refusal = workarounds::refusal(problem)
-            .or_else(|| workarounds::unbuildable(problem, self.miopen_version))
-            .or_else(|| self.shapes.refusal(problem));
-        if let Some(reason) = refusal {
+    fn refusal(&self, problem: &Problem) -> Option<String> {
+        workarounds::refusal(problem, self.installation.miopen)
+    }
+
+    fn plan(&mut self, problem: &Problem, options: &PlanOptions, choice: Option<&Choice>) -> Planned {
+        if let Some(reason) = self.refusal(problem).or_else(|| self.shapes.refusal(problem)) {
             return Ok(Support::No(reason));
         }
-        let (miopen, planner) =
-            (&self.miopen, &mut Planner::new(self.miopen.stream(), problem, scratch));
-        match problem {
-            Problem::Convolution(conv, direction) => {
-                convolution::plan(self, planner, conv, *direction, options)
+        let (miopen, planner) = (&self.miopen, Planner::new(self.miopen.stream(), problem));
+        match (problem, choice) {
+            (Problem::Convolution(conv, direction), Some(choice)) => {
+                Solvers::new(self, (conv, *direction), options)?.build(planner, choice)
             }
-            Problem::BatchNorm(norm, mode) => norm::plan(miopen, planner, norm, *mode),
-            Problem::Activation(flat) => pointwise::forward(miopen, planner, flat),
-            Problem::ActivationBackward(flat) => pointwise::backward(miopen, planner, flat),
-            Problem::FusedConvolution(fused) => fused::plan(miopen, planner, fused, options),
-            Problem::FusedNorm(norm, mode, activation) => {
+            (Problem::Convolution(..), None) => Ok(Support::No("no solver is named".into())),
+            (_, Some(_)) => Ok(Support::No("MIOpen takes no choice for it".into())),
+            (Problem::BatchNorm(norm, mode), _) => norm::plan(miopen, planner, norm, *mode),
+            (Problem::Activation(flat), _) => pointwise::forward(miopen, planner, flat),
+            (Problem::ActivationBackward(flat), _) => pointwise::backward(miopen, planner, flat),
+            (Problem::FusedConvolution(fused), _) => fused::plan(miopen, planner, fused, options),
+            (Problem::FusedNorm(norm, mode, activation), _) => {
                 fused::norm(miopen, planner, norm, *mode, *activation, options)
             }
-            Problem::Matmul(product) => matmul::plan(&self.rocblas, planner, product, options),
+            (Problem::Matmul(product), _) => matmul::plan(&self.rocblas, planner, product, options),
         }
     }
 }
 
+/// A fallback would pass for the solver that was asked for.
+fn insist<T>(problem: &Problem, options: &PlanOptions, answer: Support<T>) -> Result<Support<T>> {
+    match (answer, problem, options.solver) {
+        (Support::No(reason), Problem::Convolution(..), Some(id)) => {
+            Err(Error::Invalid(format!("solver {id} cannot run this problem: {reason}")))
+        }
+        (answer, ..) => Ok(answer),
+    }
+}
+
 impl Library for HipLibrary {
-    fn plan(
+    fn candidates(
+        &mut self,
+        problem: &Problem,
+        options: &PlanOptions,
+    ) -> Result<Support<Vec<Candidate>>> {
+        let answer = match (self.refusal(problem), problem) {
+            (Some(reason), _) => Support::No(reason),
+            (None, Problem::Convolution(conv, direction)) => {
+                Solvers::new(self, (conv, *direction), options)?.listed()?
+            }
+            (None, _) => Candidate::only(),
+        };
+        insist(problem, options, answer)
+    }
+
+    fn search(
         &mut self,
         problem: &Problem,
         options: &PlanOptions,
         scratch: &mut dyn Scratch,
-    ) -> Planned {
-        match (self.plan_or_refuse(problem, options, scratch)?, problem, options.solver) {
-            // A fallback would pass for the solver that was asked for.
-            (Support::No(reason), Problem::Convolution(..), Some(id)) => {
-                Err(crate::Error::Invalid(format!("solver {id} cannot run this problem: {reason}")))
+    ) -> Result<Support<Vec<Candidate>>> {
+        match (self.refusal(problem), problem) {
+            (None, Problem::Convolution(conv, direction)) => {
+                let planner = Planner::new(self.miopen.stream(), problem);
+                Solvers::new(self, (conv, *direction), options)?.found(&planner, scratch)
             }
-            (planned, ..) => Ok(planned),
+            _ => self.candidates(problem, options),
         }
     }
 
-    fn restore(
+    fn build(
         &mut self,
         problem: &Problem,
         options: &PlanOptions,
-        choice: &Choice,
+        choice: Option<&Choice>,
         _code: Option<&[u8]>,
-        scratch: &mut dyn Scratch,
     ) -> Planned {
-        match (problem, workarounds::refusal(problem)) {
-            (Problem::Convolution(conv, direction), None) => {
-                let planner = &mut Planner::new(self.miopen.stream(), problem, scratch);
-                convolution::restore(self, planner, (conv, *direction), options, choice)
-            }
-            (_, reason) => {
-                Ok(Support::No(reason.unwrap_or("MIOpen takes no choice for it".into())))
-            }
-        }
+        insist(problem, options, self.plan(problem, options, choice)?)
     }
 }

@@ -8,7 +8,7 @@ use crate::platform::{Matmul, MatrixLayout, PlanOptions, Role};
 
 pub fn plan(
     handle: &Handle,
-    planner: &Planner,
+    planner: Planner,
     product: &Matmul,
     options: &PlanOptions,
 ) -> Planned {
@@ -21,7 +21,7 @@ pub fn plan(
         handle,
         GemmShape { dtype, batch, m, n, k, lhs, rhs, deterministic }
     )?);
-    planner.untried(0, move |memory: &Memory| {
+    planner.plan(0, move |memory: &Memory| {
         gemm.run(memory.read(Role::Input), memory.read(Role::Weight), memory.write(Role::Output))
             .map(Outcome::Supported)
     })

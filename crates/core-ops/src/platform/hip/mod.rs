@@ -1,8 +1,10 @@
 //! AMD GPUs: the HIP runtime, hiprtc, MIOpen and rocBLAS.
 
 mod call;
+mod capabilities;
 mod convolution;
 mod driver;
+mod errata;
 mod fused;
 mod library;
 mod matmul;

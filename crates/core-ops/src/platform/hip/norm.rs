@@ -7,12 +7,12 @@ use crate::platform::{BatchNorm, NormMode, Role};
 
 pub fn plan(
     handle: &miopen::Handle,
-    planner: &mut Planner,
+    planner: Planner,
     norm: &BatchNorm,
     mode: NormMode,
 ) -> Planned {
     let norm = miopen::BatchNorm::new(&data(handle, norm)?, norm.epsilon.get())?;
-    planner.tried(0, move |memory: &Memory| match mode {
+    planner.plan(0, move |memory: &Memory| match mode {
         NormMode::Inference => {
             norm.inference(memory.read(Role::Input), memory.write(Role::Output), inference(memory))
         }

@@ -6,21 +6,21 @@ use super::call::{Memory, Planned, Planner, data_type};
 use crate::Result;
 use crate::platform::{Activation, Pointwise, Role};
 
-pub fn forward(handle: &miopen::Handle, planner: &mut Planner, flat: &Pointwise) -> Planned {
+pub fn forward(handle: &miopen::Handle, planner: Planner, flat: &Pointwise) -> Planned {
     let mode = match flat.activation {
         // MIOpen's own relu makes NaN of -∞.
         Activation::Relu => ActivationMode::Elu { alpha: 0.0 },
         other => mode(other),
     };
     let activation = describe(handle, flat, mode)?;
-    planner.tried(0, move |memory: &Memory| {
+    planner.plan(0, move |memory: &Memory| {
         activation.forward(memory.read(Role::Input), memory.write(Role::Output))
     })
 }
 
-pub fn backward(handle: &miopen::Handle, planner: &mut Planner, flat: &Pointwise) -> Planned {
+pub fn backward(handle: &miopen::Handle, planner: Planner, flat: &Pointwise) -> Planned {
     let activation = describe(handle, flat, mode(flat.activation))?;
-    planner.tried(0, move |memory: &Memory| {
+    planner.plan(0, move |memory: &Memory| {
         // Of the input, these gradients use at most the sign, which the output shares.
         let output = memory.read(Role::Output);
         activation.backward(

@@ -4,19 +4,30 @@ use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
 use crate::platform::{
-    DevicePtr, Library, Matmul, MatrixLayout, Operands, Plan, PlanOptions, Problem, Role, Scratch,
+    DevicePtr, Library, Matmul, MatrixLayout, Operands, Plan, PlanOptions, Problem, Role, Candidate, Traits,
     Support,
 };
+use crate::store::Choice;
 use crate::{DType, Result};
 
 pub(super) struct Gemm;
 
+const NO_LIBRARY: &str = "the host platform has no vendor library";
+
 impl Library for Gemm {
-    fn plan(
+    fn candidates(&mut self, problem: &Problem, _: &PlanOptions) -> Result<Support<Vec<Candidate>>> {
+        Ok(match problem {
+            Problem::Matmul(_) => Candidate::only(),
+            _ => Support::No(NO_LIBRARY.to_owned()),
+        })
+    }
+
+    fn build(
         &mut self,
         problem: &Problem,
         _: &PlanOptions,
-        _: &mut dyn Scratch,
+        _: Option<&Choice>,
+        _: Option<&[u8]>,
     ) -> Result<Support<Box<dyn Plan>>> {
         Ok(match problem {
             Problem::Matmul(matmul) if matmul.dtype.is_float() => {
@@ -25,7 +36,7 @@ impl Library for Gemm {
             Problem::Matmul(matmul) => {
                 Support::No(format!("gemm is not used for {}", matmul.dtype))
             }
-            _ => Support::No("the host platform has no vendor library".to_owned()),
+            _ => Support::No(NO_LIBRARY.to_owned()),
         })
     }
 }
@@ -35,6 +46,10 @@ struct Product(Matmul);
 impl Plan for Product {
     fn workspace_bytes(&self) -> usize {
         0
+    }
+
+    fn traits(&self) -> Traits {
+        Traits { is_trusted: true, ..Traits::default() }
     }
 
     unsafe fn run(&mut self, operands: &Operands, _: DevicePtr) -> Result<()> {

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use compiler::Compiler;
 
-use super::{DevicePtr, Event, Kernel, Link, Platform, PlatformKind, Properties, Runtime};
+use super::{Capabilities, DevicePtr, Event, Kernel, Link, Platform, PlatformKind, Properties, Runtime};
 use crate::{Error, Result};
 
 const ALIGNMENT: usize = 256;
@@ -26,6 +26,14 @@ pub(super) fn open() -> Result<Platform> {
         memory: installed_memory().unwrap_or(isize::MAX as usize / 2),
         libraries: vec![compiler.version().to_owned(), "gemm".to_owned()],
         compiler_identity: compiler.identity(),
+        capabilities: Capabilities {
+            wave_width: 1,
+            threads_per_processor: 1,
+            shared_memory: 0,
+            matrix_cores: &[],
+            layer_library: None,
+            graph_fault: None,
+        },
     };
     let runtime = Arc::new(Host { properties, compiler, allocated: AtomicUsize::new(0) });
     Ok(Platform { runtime, library: Box::new(matmul::Gemm) })

@@ -9,11 +9,11 @@ use cudarc::cudnn::sys::cudnnBatchNormMode_t::{
 use cudarc::cudnn::sys::{self, cudnnBatchNormOps_t::CUDNN_BATCHNORM_OPS_BN as NORM_ONLY};
 
 use super::tensor::TensorDescriptor;
-use super::{Cudnn, borrow_operands, borrow_workspace};
-use crate::platform::cuda::status::{Attempt, Failure, Status};
+use super::Cudnn;
+use crate::platform::cuda::status::{Attempt, Failure, Status, support};
 use crate::platform::cuda::{Scalars, pointer};
 use crate::platform::{
-    BatchNorm, DevicePtr, Format, NormMode, Operands, Plan, PlanOptions, Problem, Role, Scratch,
+    BatchNorm, DevicePtr, Format, NormMode, Operands, Plan, PlanOptions, Role, Support, Traits,
 };
 use crate::{Dims, Result};
 
@@ -117,15 +117,6 @@ impl BatchNormPlan {
         Ok((reserve == 0).then_some(bytes))
     }
 
-    /// Runs once on scratch memory, since these calls tell what they refuse in no other way.
-    pub fn tried(self, problem: &Problem, scratch: &mut dyn Scratch) -> Attempt<Self> {
-        let operands = borrow_operands(problem, scratch)?;
-        let workspace = borrow_workspace(self.workspace_bytes, scratch)?;
-        // SAFETY: every operand and the workspace were just borrowed at their full size.
-        unsafe { self.launch(&operands, workspace) }?;
-        Ok(self)
-    }
-
     /// # Safety
     /// As for [`Plan::run`].
     unsafe fn launch(&self, operands: &Operands, workspace: DevicePtr) -> Attempt<()> {
@@ -225,6 +216,16 @@ impl BatchNormPlan {
 impl Plan for BatchNormPlan {
     fn workspace_bytes(&self) -> usize {
         self.workspace_bytes
+    }
+
+    /// These calls tell what they refuse in no other way.
+    fn traits(&self) -> Traits {
+        Traits { needs_trial: true, ..Traits::default() }
+    }
+
+    unsafe fn try_run(&mut self, operands: &Operands, workspace: DevicePtr) -> Result<Support<()>> {
+        // SAFETY: the caller's promise is the same.
+        support(unsafe { self.launch(operands, workspace) })
     }
 
     unsafe fn run(&mut self, operands: &Operands, workspace: DevicePtr) -> Result<()> {

@@ -20,7 +20,7 @@ pub(super) fn engine_id(configuration: &Descriptor) -> Attempt<i64> {
     engine_of(configuration)?.read_one(CUDNN_ATTR_ENGINE_GLOBAL_INDEX, 0i64)
 }
 
-pub(super) fn describe(configuration: &Descriptor, workspace: usize) -> Attempt<Choice> {
+pub(super) fn describe(configuration: &Descriptor) -> Attempt<Choice> {
     let id = engine_id(configuration)?;
     let slots = (0..KNOB_SLOTS).map(|_| Descriptor::new(CUDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR));
     let slots = slots.collect::<Attempt<_>>()?;
@@ -30,7 +30,7 @@ pub(super) fn describe(configuration: &Descriptor, workspace: usize) -> Attempt<
         knobs.push((kind, knob.read_one(CUDNN_ATTR_KNOB_CHOICE_KNOB_VALUE, 0i64)?));
     }
     knobs.sort_unstable();
-    Ok(Choice { id: id as u32, knobs, workspace, ..Choice::default() })
+    Ok(Choice { id: id as u32, knobs, ..Choice::default() })
 }
 
 /// The configuration, and the descriptors that it was made from. cuDNN checks that the engine fits

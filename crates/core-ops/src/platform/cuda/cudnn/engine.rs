@@ -1,6 +1,4 @@
-//! Chooses the engine that runs an operation graph.
-
-use std::time::Duration;
+//! The engines that can run an operation graph, and the plan of one.
 
 use cudarc::cudnn::sys;
 use cudarc::cudnn::sys::cudnnBackendAttributeName_t::*;
@@ -8,51 +6,30 @@ use cudarc::cudnn::sys::cudnnBackendBehaviorNote_t::CUDNN_BEHAVIOR_NOTE_RUNTIME_
 use cudarc::cudnn::sys::cudnnBackendDescriptorType_t::*;
 use cudarc::cudnn::sys::cudnnBackendHeurMode_t::{self, *};
 use cudarc::cudnn::sys::cudnnBackendNumericalNote_t::*;
-use cudarc::driver::sys as driver;
 
 use super::descriptor::{Behavior, Descriptor, Note};
-use super::{Graph, borrow_operands, borrow_workspace, choice};
-use crate::platform::cuda::status::{Attempt, Failure, Status, warn_on_drop};
-use crate::platform::{DevicePtr, Event, Operands, Plan, PlanOptions, Problem, Scratch, Search};
+use super::{Graph, choice};
+use crate::platform::cuda::status::{Attempt, Failure, Status, support, warn_on_drop};
+use crate::platform::{Candidate, DevicePtr, Operands, Plan, PlanOptions, Search, Support};
 use crate::store::Choice;
 use crate::{DType, Error, Result};
 
-/// How many of the heuristic's first choices [`Search::Find`] times.
-const FIND_CANDIDATES: usize = 10;
-/// Writing this much keeps the GPU busy while the host queues a timed launch.
-const DELAY_BYTES: usize = 128 << 20;
-/// How often a search times each candidate that is close to the best.
-const TIMINGS: usize = 5;
+/// How many of the heuristic's first choices are candidates, unless the search is exhaustive.
+const CANDIDATES: usize = 10;
 /// More than cuDNN has notes on behavior.
 const BEHAVIOR_SLOTS: usize = 16;
 
-/// A graph and the engine chosen for it.
+/// A graph and one engine for it.
 pub(in crate::platform::cuda) struct GraphPlan {
     engine: Engine,
-    /// What a restored engine's configuration was made from.
+    choice: Choice,
+    /// What the engine's configuration was made from.
     _parts: Vec<Descriptor>,
     graph: Graph,
-    is_provisional: bool,
-}
-
-pub(in crate::platform::cuda) fn choose_engine(
-    graph: Graph,
-    problem: &Problem,
-    options: &PlanOptions,
-    scratch: &mut dyn Scratch,
-) -> Attempt<GraphPlan> {
-    let mut engines = candidates(&graph, options)?;
-    let offered = engines.len();
-    let best = if offered == 1 { 0 } else { fastest(&graph, &mut engines, problem, scratch)? };
-    let is_provisional = engines.len() < offered;
-    if is_provisional {
-        log::warn!("there was no memory to time all of cuDNN's engines for {problem}");
-    }
-    Ok(GraphPlan { engine: engines.swap_remove(best), _parts: Vec::new(), graph, is_provisional })
 }
 
 /// Asks no heuristic, and compiles nothing if cuDNN takes `code`.
-pub(in crate::platform::cuda) fn restore_engine(
+pub(in crate::platform::cuda) fn build_engine(
     graph: Graph,
     options: &PlanOptions,
     choice: &Choice,
@@ -60,49 +37,54 @@ pub(in crate::platform::cuda) fn restore_engine(
 ) -> Attempt<GraphPlan> {
     let (configuration, _parts) = choice::configure(&graph, choice)?;
     let engine = Engine::new(&graph, configuration, options, code)?;
-    Ok(GraphPlan { engine, _parts, graph, is_provisional: false })
+    let choice = Choice { workspace: engine.workspace_bytes, imported: false, ..choice.clone() };
+    Ok(GraphPlan { engine, choice, _parts, graph })
 }
 
-/// At least one engine that `options` allow, in the heuristic's order.
-fn candidates(graph: &Graph, options: &PlanOptions) -> Attempt<Vec<Engine>> {
-    let wanted = match options.search {
-        Search::Immediate => 1,
-        Search::Find => FIND_CANDIDATES,
-        Search::Exhaustive => usize::MAX,
-    };
-    let mut engines = Vec::new();
+/// The engines that `options` allow, in the heuristic's order.
+pub(in crate::platform::cuda) fn candidates(
+    graph: &Graph,
+    options: &PlanOptions,
+) -> Attempt<Vec<Candidate>> {
+    let wanted = if options.search == Search::Exhaustive { usize::MAX } else { CANDIDATES };
     let mut last_reason = "it offers none".to_owned();
     for mode in [CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK] {
-        let configurations = match configurations(graph, mode) {
+        let mut allowed = match configurations(graph, mode) {
             Err(Failure::Refused(reason)) => {
                 last_reason = reason;
                 continue;
             }
             other => other?,
         };
+        allowed.retain(|configuration| {
+            let checked = check_engine(graph, configuration, options);
+            checked.map_err(|failure| last_reason = Error::from(failure).to_string()).is_ok()
+        });
         // Compiling an engine takes a second or so, which only a last resort is worth.
-        let (last_resort, precompiled): (Vec<_>, Vec<_>) = configurations
-            .into_iter()
-            .partition(|it| options.search == Search::Find && is_compiled(it).unwrap_or(false));
-        let preferred = precompiled.len();
-        for (at, configuration) in precompiled.into_iter().chain(last_resort).enumerate() {
-            if at >= preferred && !engines.is_empty() {
-                break;
-            }
-            match Engine::new(graph, configuration, options, None) {
-                Ok(engine) => engines.push(engine),
-                // The heuristic lists engines that then fail to build, with any status.
-                Err(failure) => last_reason = Error::from(failure).to_string(),
-            }
-            if engines.len() == wanted {
-                break;
+        let is_precompiled = |it: &Descriptor| !is_compiled(it).unwrap_or(false);
+        if matches!(options.search, Search::Auto | Search::Find) {
+            match allowed.iter().any(is_precompiled) {
+                true => allowed.retain(is_precompiled),
+                false => allowed.truncate(1),
             }
         }
-        if !engines.is_empty() {
-            return Ok(engines);
+        if !allowed.is_empty() {
+            let candidate = |configuration| {
+                let choice = Some(choice::describe(configuration)?);
+                Ok(Candidate { choice, is_worth_storing: true, ..Candidate::default() })
+            };
+            return allowed.iter().take(wanted).map(candidate).collect();
         }
     }
     Err(Failure::Refused(format!("no engine of cuDNN fits: {last_reason}")))
+}
+
+fn check_engine(graph: &Graph, configuration: &Descriptor, options: &PlanOptions) -> Attempt<()> {
+    check_numerics(configuration, graph.dtype, options)?;
+    if Some(choice::engine_id(configuration)?) == graph.faulty_engine {
+        return Err(Failure::Refused("the last one is known to give wrong numbers".to_owned()));
+    }
+    Ok(())
 }
 
 fn configurations(graph: &Graph, mode: cudnnBackendHeurMode_t) -> Attempt<Vec<Descriptor>> {
@@ -144,60 +126,6 @@ fn check_numerics(configuration: &Descriptor, dtype: DType, options: &PlanOption
     Ok(())
 }
 
-/// The position of the fastest, after those whose workspace does not fit have been dropped.
-fn fastest(
-    graph: &Graph,
-    engines: &mut Vec<Engine>,
-    problem: &Problem,
-    scratch: &mut dyn Scratch,
-) -> Attempt<usize> {
-    let operands = borrow_operands(problem, scratch)?;
-    let workspace = loop {
-        let most = engines.iter().map(|engine| engine.workspace_bytes).max().unwrap_or(0);
-        let has_smaller = engines.iter().any(|engine| engine.workspace_bytes < most);
-        match borrow_workspace(most, scratch) {
-            Err(Error::OutOfMemory { .. }) if has_smaller => {
-                engines.retain(|engine| engine.workspace_bytes < most);
-            }
-            other => break other?,
-        }
-    };
-    let delay = match scratch.borrow(DELAY_BYTES) {
-        Err(Error::OutOfMemory { .. }) => None,
-        other => Some(other?),
-    };
-    let stream = &graph.handle.stream;
-    let (mut best, mut best_time) = (Err(String::new()), Duration::MAX);
-    for (index, engine) in engines.iter().enumerate() {
-        // SAFETY: the operands and the largest workspace were just borrowed at their full size.
-        let launch = || unsafe { engine.launch(graph, &operands, workspace) };
-        // The first run loads the kernels, and shows whether the engine runs at all.
-        if let Err(failure) = launch() {
-            best = best.map_err(|_| Error::from(failure).to_string());
-            continue;
-        }
-        for _ in 0..TIMINGS {
-            if let Some(delay) = delay {
-                // SAFETY: these bytes were just borrowed.
-                unsafe { driver::cuMemsetD8Async(delay, 0, DELAY_BYTES, stream.bind()?) }
-                    .check("cuMemsetD8Async")?;
-            }
-            let start = stream.timestamp()?;
-            launch()?;
-            let time = stream.timestamp()?.elapsed_since(&start)?;
-            if time < best_time {
-                (best, best_time) = (Ok(index), time);
-            } else if time / 2 > best_time {
-                break;
-            }
-        }
-    }
-    stream.synchronize()?;
-    let best = best.map_err(|why| Failure::Refused(format!("no engine of cuDNN runs: {why}")))?;
-    log::debug!("cuDNN's choice {best} of {} runs {problem:?} in {best_time:?}", engines.len());
-    Ok(best)
-}
-
 /// An engine, built for one graph.
 struct Engine {
     plan: Descriptor,
@@ -214,12 +142,7 @@ impl Engine {
         options: &PlanOptions,
         code: Option<&[u8]>,
     ) -> Attempt<Self> {
-        check_numerics(&configuration, graph.dtype, options)?;
-        if let Some(faulty) = graph.faulty_engine
-            && choice::engine_id(&configuration)? == faulty
-        {
-            return Err(Failure::Refused("the last one is known to give wrong numbers".to_owned()));
-        }
+        check_engine(graph, &configuration, options)?;
         let start = || Descriptor::new(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
         let finish = |plan: Descriptor| {
             plan.with(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, &graph.handle.raw)?.finalize()
@@ -276,12 +199,7 @@ fn optional<T>(what: &str, attempt: Attempt<T>) -> Option<T> {
 
 impl Plan for GraphPlan {
     fn choice(&self) -> Option<Choice> {
-        let Engine { configuration, workspace_bytes, .. } = &self.engine;
-        optional("name its engine", choice::describe(configuration, *workspace_bytes))
-    }
-
-    fn is_provisional(&self) -> bool {
-        self.is_provisional
+        Some(self.choice.clone())
     }
 
     fn new_code(&self) -> Option<Vec<u8>> {
@@ -290,6 +208,12 @@ impl Plan for GraphPlan {
 
     fn workspace_bytes(&self) -> usize {
         self.engine.workspace_bytes
+    }
+
+    unsafe fn try_run(&mut self, operands: &Operands, workspace: DevicePtr) -> Result<Support<()>> {
+        // SAFETY: the caller's promise is the same, and the engine was built for this graph.
+        let launched = unsafe { self.engine.launch(&self.graph, operands, workspace) };
+        support(launched.map_err(Failure::into_refusal))
     }
 
     unsafe fn run(&mut self, operands: &Operands, workspace: DevicePtr) -> Result<()> {

@@ -15,11 +15,10 @@ use cudarc::cudnn::sys::{self, cudnnDataType_t};
 
 pub(super) use self::activation::ActivationPlan;
 pub(super) use self::batch_norm::BatchNormPlan;
-pub(super) use self::engine::{choose_engine, restore_engine};
+pub(super) use self::engine::{build_engine, candidates};
 pub(super) use self::graph::Graph;
 use super::status::{Attempt, Failure, Status, warn_on_drop};
 use super::stream::Stream;
-use crate::platform::{Operands, Problem, Scratch};
 use crate::{DType, Result};
 
 /// A compiled plan knows its tensors by the numbers that this text gives them.
@@ -75,17 +74,4 @@ fn data_type(dtype: DType) -> Attempt<cudnnDataType_t> {
         DType::F64 => Ok(cudnnDataType_t::CUDNN_DATA_DOUBLE),
         other => Err(Failure::Refused(format!("cuDNN does not compute in {other}"))),
     }
-}
-
-/// Stand-ins for every operand of a problem, for a run whose result is not wanted.
-fn borrow_operands(problem: &Problem, scratch: &mut dyn Scratch) -> Result<Operands> {
-    let mut operands = Operands::default();
-    for operand in problem.operands() {
-        operands[operand.role] = scratch.borrow(operand.bytes())?;
-    }
-    Ok(operands)
-}
-
-fn borrow_workspace(bytes: usize, scratch: &mut dyn Scratch) -> Result<u64> {
-    if bytes == 0 { Ok(0) } else { scratch.borrow(bytes) }
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use crate::Result;
 use crate::memory::Allocator;
-use crate::platform::{Library, Plan, PlanOptions, Problem, Scratch, Support};
+use crate::platform::{Candidate, Library, Plan, PlanOptions, Problem, Scratch, Support};
 use crate::store::Choice;
 
 pub(crate) struct Watched {
@@ -16,39 +16,46 @@ pub(crate) struct Watched {
     pub(crate) long_search: Duration,
 }
 
+impl Watched {
+    fn watch<T>(&mut self, what: &str, work: impl FnOnce(&mut dyn Library) -> Result<T>) -> Result<T> {
+        let (library, warn) = (&mut *self.library, |line| log::warn!("{line}"));
+        let answer = report_if_long(what, self.long_search, warn, || work(library))?;
+        self.allocator.check_guards()?;
+        Ok(answer)
+    }
+}
+
 impl Library for Watched {
-    fn plan(
+    fn candidates(
         &mut self,
         problem: &Problem,
         options: &PlanOptions,
-        scratch: &mut dyn Scratch,
-    ) -> Result<Support<Box<dyn Plan>>> {
-        let mut plan = || self.library.plan(problem, options, scratch);
-        let planned = if matches!(problem, Problem::Convolution(..) | Problem::FusedConvolution(_))
-        {
-            let what = format!("the {:?} search for {problem:?}", options.search);
-            report_if_long(&what, self.long_search, |line| log::warn!("{line}"), plan)
-        } else {
-            plan()
-        }?;
-        self.allocator.check_guards()?;
-        Ok(planned)
+    ) -> Result<Support<Vec<Candidate>>> {
+        self.library.candidates(problem, options)
     }
 
-    fn restore(
+    fn search(
         &mut self,
         problem: &Problem,
         options: &PlanOptions,
-        choice: &Choice,
-        code: Option<&[u8]>,
         scratch: &mut dyn Scratch,
+    ) -> Result<Support<Vec<Candidate>>> {
+        let what = format!("the {:?} search for {problem:?}", options.search);
+        self.watch(&what, |library| library.search(problem, options, scratch))
+    }
+
+    fn build(
+        &mut self,
+        problem: &Problem,
+        options: &PlanOptions,
+        choice: Option<&Choice>,
+        code: Option<&[u8]>,
     ) -> Result<Support<Box<dyn Plan>>> {
-        let restore = || self.library.restore(problem, options, choice, code, scratch);
-        let what = format!("the compilation of {choice} for {problem}");
-        let planned =
-            report_if_long(&what, self.long_search, |line| log::warn!("{line}"), restore)?;
-        self.allocator.check_guards()?;
-        Ok(planned)
+        if !matches!(problem, Problem::Convolution(..) | Problem::FusedConvolution(_)) {
+            return self.library.build(problem, options, choice, code);
+        }
+        let what = format!("the compilation for {problem}");
+        self.watch(&what, |library| library.build(problem, options, choice, code))
     }
 
     fn builder_source(&self) -> Option<&'static str> {

@@ -1,0 +1,74 @@
+//! The layout in which a device convolves each type.
+//!
+//! Matrix cores want channels last. Without them, or where the vendor has only a naive solver for
+//! that order, channels come first. The type alone decides, so a network keeps one layout throughout.
+
+use std::sync::OnceLock;
+
+use crate::platform::{Convolution, Direction, Format};
+use crate::{Context, DType, Device, Result};
+
+/// No database of the vendor's has this batch, so the answer holds for layers that none has either.
+const PROBED_BATCH: usize = 44;
+
+/// What the library has answered for each of [`Capabilities::matrix_cores`](crate::platform::Capabilities).
+#[derive(Default)]
+pub(crate) struct Formats([OnceLock<Format>; 3]);
+
+impl Device {
+    /// The layout of convolutions of this type, unless the library has yet to be asked.
+    pub fn known_format(&self, dtype: DType) -> Option<Format> {
+        self.settings().format.or(match self.matrix_core_index(dtype) {
+            Some(index) => self.formats.0[index].get().copied(),
+            None => Some(Format::ChannelsFirst),
+        })
+    }
+
+    pub(crate) fn uses_matrix_cores(&self, dtype: DType) -> bool {
+        self.matrix_core_index(dtype).is_some()
+    }
+
+    fn matrix_core_index(&self, dtype: DType) -> Option<usize> {
+        let index = self.capabilities().matrix_cores.iter().position(|&it| it == dtype);
+        index.filter(|_| dtype != DType::F32 || self.options.tf32)
+    }
+}
+
+impl Context<'_> {
+    /// The layout of convolutions of this type.
+    pub fn format(&mut self, dtype: DType) -> Result<Format> {
+        if let Some(known) = self.device.known_format(dtype) {
+            return Ok(known);
+        }
+        let has_solvers = self.uncaptured(|cx| cx.has_channels_last_solvers(dtype))?;
+        let format = if has_solvers { Format::ChannelsLast } else { Format::ChannelsFirst };
+        let index = self.device.matrix_core_index(dtype).expect("other types are known");
+        log::debug!("{dtype} convolutions run in {format:?}");
+        Ok(*self.device.formats.0[index].get_or_init(|| format))
+    }
+
+    fn has_channels_last_solvers(&mut self, dtype: DType) -> Result<bool> {
+        // A named solver is for the user's own problem.
+        if self.device.options.solver.is_some() {
+            return Ok(false);
+        }
+        let dims = |list: &[usize]| list.into();
+        let typical = Convolution {
+            dtype,
+            format: Format::ChannelsLast,
+            input: dims(&[PROBED_BATCH, 128, 28, 28]),
+            weight: dims(&[128, 128, 3, 3]),
+            output: dims(&[PROBED_BATCH, 128, 28, 28]),
+            stride: dims(&[1, 1]),
+            padding: dims(&[1, 1]),
+            dilation: dims(&[1, 1]),
+            groups: 1,
+        };
+        for direction in [Direction::Forward, Direction::BackwardData, Direction::BackwardWeight] {
+            if self.listed(typical.clone(), direction)?.iter().all(|it| it.is_naive) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+}
