@@ -89,6 +89,16 @@ pub const miopenBFloat16: miopenDataType_t = 5;
 pub const miopenDouble: miopenDataType_t = 6;
 pub const miopenInt64: miopenDataType_t = 9;
 pub type miopenDataType_t = ::core::ffi::c_uint;
+pub const miopenTensorNCHW: miopenTensorLayout_t = 0;
+pub const miopenTensorNHWC: miopenTensorLayout_t = 1;
+pub const miopenTensorCHWN: miopenTensorLayout_t = 2;
+pub const miopenTensorNCHWc4: miopenTensorLayout_t = 3;
+pub const miopenTensorNCHWc8: miopenTensorLayout_t = 4;
+pub const miopenTensorCHWNc4: miopenTensorLayout_t = 5;
+pub const miopenTensorCHWNc8: miopenTensorLayout_t = 6;
+pub const miopenTensorNCDHW: miopenTensorLayout_t = 7;
+pub const miopenTensorNDHWC: miopenTensorLayout_t = 8;
+pub type miopenTensorLayout_t = ::core::ffi::c_uint;
 pub const miopenConvolution: miopenConvolutionMode_t = 0;
 pub const miopenTranspose: miopenConvolutionMode_t = 1;
 pub const miopenGroupConv: miopenConvolutionMode_t = 2;
@@ -111,84 +121,24 @@ pub type miopenActivationMode_t = ::core::ffi::c_uint;
 pub const MIOPEN_CONVOLUTION_ATTRIB_FP16_ALT_IMPL: miopenConvolutionAttrib_t = 0;
 pub const MIOPEN_CONVOLUTION_ATTRIB_DETERMINISTIC: miopenConvolutionAttrib_t = 1;
 pub type miopenConvolutionAttrib_t = ::core::ffi::c_uint;
+pub const miopenConvolutionFindModeNormal: miopenConvolutionFindMode_t = 1;
+pub const miopenConvolutionFindModeFast: miopenConvolutionFindMode_t = 2;
+pub const miopenConvolutionFindModeHybrid: miopenConvolutionFindMode_t = 3;
+pub const miopenConvolutionFindModeDynamicHybrid: miopenConvolutionFindMode_t = 5;
+pub const miopenConvolutionFindModeDefault: miopenConvolutionFindMode_t = 5;
+pub type miopenConvolutionFindMode_t = ::core::ffi::c_uint;
 pub const miopenConvolutionFwdAlgoGEMM: miopenConvFwdAlgorithm_t = 0;
 pub const miopenConvolutionFwdAlgoDirect: miopenConvFwdAlgorithm_t = 1;
 pub const miopenConvolutionFwdAlgoFFT: miopenConvFwdAlgorithm_t = 2;
 pub const miopenConvolutionFwdAlgoWinograd: miopenConvFwdAlgorithm_t = 3;
 pub const miopenConvolutionFwdAlgoImplicitGEMM: miopenConvFwdAlgorithm_t = 5;
 pub type miopenConvFwdAlgorithm_t = ::core::ffi::c_uint;
-pub const miopenConvolutionBwdWeightsAlgoGEMM: miopenConvBwdWeightsAlgorithm_t = 0;
-pub const miopenConvolutionBwdWeightsAlgoDirect: miopenConvBwdWeightsAlgorithm_t = 1;
-pub const miopenConvolutionBwdWeightsAlgoWinograd: miopenConvBwdWeightsAlgorithm_t = 3;
-pub const miopenConvolutionBwdWeightsAlgoImplicitGEMM: miopenConvBwdWeightsAlgorithm_t = 5;
-pub type miopenConvBwdWeightsAlgorithm_t = ::core::ffi::c_uint;
-pub const miopenConvolutionBwdDataAlgoGEMM: miopenConvBwdDataAlgorithm_t = 0;
-pub const miopenConvolutionBwdDataAlgoDirect: miopenConvBwdDataAlgorithm_t = 1;
-pub const miopenConvolutionBwdDataAlgoFFT: miopenConvBwdDataAlgorithm_t = 2;
-pub const miopenConvolutionBwdDataAlgoWinograd: miopenConvBwdDataAlgorithm_t = 3;
-pub const miopenTransposeBwdDataAlgoGEMM: miopenConvBwdDataAlgorithm_t = 4;
-pub const miopenConvolutionBwdDataAlgoImplicitGEMM: miopenConvBwdDataAlgorithm_t = 5;
-pub type miopenConvBwdDataAlgorithm_t = ::core::ffi::c_uint;
 pub const miopenConvolutionAlgoGEMM: miopenConvAlgorithm_t = 0;
 pub const miopenConvolutionAlgoDirect: miopenConvAlgorithm_t = 1;
 pub const miopenConvolutionAlgoFFT: miopenConvAlgorithm_t = 2;
 pub const miopenConvolutionAlgoWinograd: miopenConvAlgorithm_t = 3;
 pub const miopenConvolutionAlgoImplicitGEMM: miopenConvAlgorithm_t = 5;
 pub type miopenConvAlgorithm_t = ::core::ffi::c_uint;
-#[repr(C)]
-#[derive(Copy, Clone)]
-pub struct miopenConvAlgoPerf_t {
-    pub __bindgen_anon_1: miopenConvAlgoPerf_t__bindgen_ty_1,
-    pub time: f32,
-    pub memory: usize,
-}
-#[repr(C)]
-#[derive(Copy, Clone)]
-pub union miopenConvAlgoPerf_t__bindgen_ty_1 {
-    pub fwd_algo: miopenConvFwdAlgorithm_t,
-    pub bwd_weights_algo: miopenConvBwdWeightsAlgorithm_t,
-    pub bwd_data_algo: miopenConvBwdDataAlgorithm_t,
-}
-#[allow(clippy::unnecessary_operation, clippy::identity_op)]
-const _: () = {
-    ["Size of miopenConvAlgoPerf_t__bindgen_ty_1"]
-        [::core::mem::size_of::<miopenConvAlgoPerf_t__bindgen_ty_1>() - 4usize];
-    ["Alignment of miopenConvAlgoPerf_t__bindgen_ty_1"]
-        [::core::mem::align_of::<miopenConvAlgoPerf_t__bindgen_ty_1>() - 4usize];
-    ["Offset of field: miopenConvAlgoPerf_t__bindgen_ty_1::fwd_algo"]
-        [::core::mem::offset_of!(miopenConvAlgoPerf_t__bindgen_ty_1, fwd_algo) - 0usize];
-    ["Offset of field: miopenConvAlgoPerf_t__bindgen_ty_1::bwd_weights_algo"]
-        [::core::mem::offset_of!(miopenConvAlgoPerf_t__bindgen_ty_1, bwd_weights_algo) - 0usize];
-    ["Offset of field: miopenConvAlgoPerf_t__bindgen_ty_1::bwd_data_algo"]
-        [::core::mem::offset_of!(miopenConvAlgoPerf_t__bindgen_ty_1, bwd_data_algo) - 0usize];
-};
-impl Default for miopenConvAlgoPerf_t__bindgen_ty_1 {
-    fn default() -> Self {
-        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
-        unsafe {
-            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
-            s.assume_init()
-        }
-    }
-}
-#[allow(clippy::unnecessary_operation, clippy::identity_op)]
-const _: () = {
-    ["Size of miopenConvAlgoPerf_t"][::core::mem::size_of::<miopenConvAlgoPerf_t>() - 16usize];
-    ["Alignment of miopenConvAlgoPerf_t"][::core::mem::align_of::<miopenConvAlgoPerf_t>() - 8usize];
-    ["Offset of field: miopenConvAlgoPerf_t::time"]
-        [::core::mem::offset_of!(miopenConvAlgoPerf_t, time) - 4usize];
-    ["Offset of field: miopenConvAlgoPerf_t::memory"]
-        [::core::mem::offset_of!(miopenConvAlgoPerf_t, memory) - 8usize];
-};
-impl Default for miopenConvAlgoPerf_t {
-    fn default() -> Self {
-        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
-        unsafe {
-            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
-            s.assume_init()
-        }
-    }
-}
 #[repr(C)]
 #[derive(Copy, Clone)]
 pub struct miopenConvSolution_t {
@@ -246,6 +196,83 @@ pub type miopenOperatorArgs_t = *mut miopenOperatorArgs;
 pub const miopenVerticalFusion: miopenFusionDirection_t = 0;
 pub const miopenHorizontalFusion: miopenFusionDirection_t = 1;
 pub type miopenFusionDirection_t = ::core::ffi::c_uint;
+#[repr(C)]
+#[derive(Default, Copy, Clone)]
+pub struct miopenProblem {
+    pub _address: u8,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of miopenProblem"][::core::mem::size_of::<miopenProblem>() - 1usize];
+    ["Alignment of miopenProblem"][::core::mem::align_of::<miopenProblem>() - 1usize];
+};
+pub type miopenProblem_t = *mut miopenProblem;
+pub const miopenProblemDirectionForward: miopenProblemDirection_t = 0;
+pub const miopenProblemDirectionBackward: miopenProblemDirection_t = 1;
+pub const miopenProblemDirectionBackwardWeights: miopenProblemDirection_t = 2;
+pub type miopenProblemDirection_t = ::core::ffi::c_uint;
+pub const miopenTensorArgumentIdInvalid: miopenTensorArgumentId_t = 0;
+pub const miopenTensorConvolutionX: miopenTensorArgumentId_t = 1;
+pub const miopenTensorConvolutionW: miopenTensorArgumentId_t = 2;
+pub const miopenTensorConvolutionY: miopenTensorArgumentId_t = 3;
+pub const miopenTensorMhaK: miopenTensorArgumentId_t = 4;
+pub const miopenTensorMhaQ: miopenTensorArgumentId_t = 5;
+pub const miopenTensorMhaV: miopenTensorArgumentId_t = 6;
+pub const miopenTensorMhaDescaleK: miopenTensorArgumentId_t = 7;
+pub const miopenTensorMhaDescaleQ: miopenTensorArgumentId_t = 8;
+pub const miopenTensorMhaDescaleV: miopenTensorArgumentId_t = 9;
+pub const miopenTensorMhaDescaleS: miopenTensorArgumentId_t = 10;
+pub const miopenTensorMhaScaleS: miopenTensorArgumentId_t = 11;
+pub const miopenTensorMhaScaleO: miopenTensorArgumentId_t = 12;
+pub const miopenTensorMhaDropoutProbability: miopenTensorArgumentId_t = 13;
+pub const miopenTensorMhaDropoutSeed: miopenTensorArgumentId_t = 14;
+pub const miopenTensorMhaDropoutOffset: miopenTensorArgumentId_t = 15;
+pub const miopenTensorMhaO: miopenTensorArgumentId_t = 16;
+pub const miopenTensorMhaAmaxO: miopenTensorArgumentId_t = 17;
+pub const miopenTensorMhaAmaxS: miopenTensorArgumentId_t = 18;
+pub const miopenTensorMhaM: miopenTensorArgumentId_t = 19;
+pub const miopenTensorMhaZInv: miopenTensorArgumentId_t = 20;
+pub const miopenTensorMhaDO: miopenTensorArgumentId_t = 21;
+pub const miopenTensorMhaDescaleO: miopenTensorArgumentId_t = 22;
+pub const miopenTensorMhaDescaleDO: miopenTensorArgumentId_t = 23;
+pub const miopenTensorMhaDescaleDS: miopenTensorArgumentId_t = 24;
+pub const miopenTensorMhaScaleDS: miopenTensorArgumentId_t = 25;
+pub const miopenTensorMhaScaleDQ: miopenTensorArgumentId_t = 26;
+pub const miopenTensorMhaScaleDK: miopenTensorArgumentId_t = 27;
+pub const miopenTensorMhaScaleDV: miopenTensorArgumentId_t = 28;
+pub const miopenTensorMhaDQ: miopenTensorArgumentId_t = 29;
+pub const miopenTensorMhaDK: miopenTensorArgumentId_t = 30;
+pub const miopenTensorMhaDV: miopenTensorArgumentId_t = 31;
+pub const miopenTensorMhaAmaxDQ: miopenTensorArgumentId_t = 32;
+pub const miopenTensorMhaAmaxDK: miopenTensorArgumentId_t = 33;
+pub const miopenTensorMhaAmaxDV: miopenTensorArgumentId_t = 34;
+pub const miopenTensorMhaAmaxDS: miopenTensorArgumentId_t = 35;
+pub const miopenTensorMhaBias: miopenTensorArgumentId_t = 36;
+pub const miopenTensorArgumentIsScalar: miopenTensorArgumentId_t = 2147483648;
+pub const miopenTensorMhaMask: miopenTensorArgumentId_t = 2147483649;
+pub type miopenTensorArgumentId_t = ::core::ffi::c_uint;
+#[repr(C)]
+#[derive(Default, Copy, Clone)]
+pub struct miopenFindOptions {
+    pub _address: u8,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of miopenFindOptions"][::core::mem::size_of::<miopenFindOptions>() - 1usize];
+    ["Alignment of miopenFindOptions"][::core::mem::align_of::<miopenFindOptions>() - 1usize];
+};
+pub type miopenFindOptions_t = *mut miopenFindOptions;
+#[repr(C)]
+#[derive(Default, Copy, Clone)]
+pub struct miopenSolution {
+    pub _address: u8,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of miopenSolution"][::core::mem::size_of::<miopenSolution>() - 1usize];
+    ["Alignment of miopenSolution"][::core::mem::align_of::<miopenSolution>() - 1usize];
+};
+pub type miopenSolution_t = *mut miopenSolution;
 pub struct Api {
     __library: ::libloading::Library,
     pub miopenGetErrorString:
@@ -262,12 +289,12 @@ pub struct Api {
     pub miopenDestroy: unsafe extern "C" fn(handle: miopenHandle_t) -> miopenStatus_t,
     pub miopenCreateTensorDescriptor:
         unsafe extern "C" fn(tensorDesc: *mut miopenTensorDescriptor_t) -> miopenStatus_t,
-    pub miopenSetTensorDescriptor: unsafe extern "C" fn(
+    pub miopenSetNdTensorDescriptorWithLayout: unsafe extern "C" fn(
         tensorDesc: miopenTensorDescriptor_t,
         dataType: miopenDataType_t,
-        nbDims: ::core::ffi::c_int,
-        dimsA: *const ::core::ffi::c_int,
-        stridesA: *const ::core::ffi::c_int,
+        tensorLayout: miopenTensorLayout_t,
+        lens: *const ::core::ffi::c_int,
+        num_lens: ::core::ffi::c_int,
     ) -> miopenStatus_t,
     pub miopenDestroyTensorDescriptor:
         unsafe extern "C" fn(tensorDesc: miopenTensorDescriptor_t) -> miopenStatus_t,
@@ -291,6 +318,10 @@ pub struct Api {
         convDesc: miopenConvolutionDescriptor_t,
         attr: miopenConvolutionAttrib_t,
         value: ::core::ffi::c_int,
+    ) -> miopenStatus_t,
+    pub miopenSetConvolutionFindMode: unsafe extern "C" fn(
+        convDesc: miopenConvolutionDescriptor_t,
+        findMode: miopenConvolutionFindMode_t,
     ) -> miopenStatus_t,
     pub miopenConvolutionForwardGetSolution: unsafe extern "C" fn(
         handle: miopenHandle_t,
@@ -394,37 +425,6 @@ pub struct Api {
         yDesc: miopenTensorDescriptor_t,
         workSpaceSize: *mut usize,
     ) -> miopenStatus_t,
-    pub miopenFindConvolutionForwardAlgorithm: unsafe extern "C" fn(
-        handle: miopenHandle_t,
-        xDesc: miopenTensorDescriptor_t,
-        x: *const ::core::ffi::c_void,
-        wDesc: miopenTensorDescriptor_t,
-        w: *const ::core::ffi::c_void,
-        convDesc: miopenConvolutionDescriptor_t,
-        yDesc: miopenTensorDescriptor_t,
-        y: *mut ::core::ffi::c_void,
-        requestAlgoCount: ::core::ffi::c_int,
-        returnedAlgoCount: *mut ::core::ffi::c_int,
-        perfResults: *mut miopenConvAlgoPerf_t,
-        workSpace: *mut ::core::ffi::c_void,
-        workSpaceSize: usize,
-        exhaustiveSearch: bool,
-    ) -> miopenStatus_t,
-    pub miopenConvolutionForward: unsafe extern "C" fn(
-        handle: miopenHandle_t,
-        alpha: *const ::core::ffi::c_void,
-        xDesc: miopenTensorDescriptor_t,
-        x: *const ::core::ffi::c_void,
-        wDesc: miopenTensorDescriptor_t,
-        w: *const ::core::ffi::c_void,
-        convDesc: miopenConvolutionDescriptor_t,
-        algo: miopenConvFwdAlgorithm_t,
-        beta: *const ::core::ffi::c_void,
-        yDesc: miopenTensorDescriptor_t,
-        y: *mut ::core::ffi::c_void,
-        workSpace: *mut ::core::ffi::c_void,
-        workSpaceSize: usize,
-    ) -> miopenStatus_t,
     pub miopenConvolutionBackwardDataGetWorkSpaceSize: unsafe extern "C" fn(
         handle: miopenHandle_t,
         dyDesc: miopenTensorDescriptor_t,
@@ -432,37 +432,6 @@ pub struct Api {
         convDesc: miopenConvolutionDescriptor_t,
         dxDesc: miopenTensorDescriptor_t,
         workSpaceSize: *mut usize,
-    ) -> miopenStatus_t,
-    pub miopenFindConvolutionBackwardDataAlgorithm: unsafe extern "C" fn(
-        handle: miopenHandle_t,
-        dyDesc: miopenTensorDescriptor_t,
-        dy: *const ::core::ffi::c_void,
-        wDesc: miopenTensorDescriptor_t,
-        w: *const ::core::ffi::c_void,
-        convDesc: miopenConvolutionDescriptor_t,
-        dxDesc: miopenTensorDescriptor_t,
-        dx: *mut ::core::ffi::c_void,
-        requestAlgoCount: ::core::ffi::c_int,
-        returnedAlgoCount: *mut ::core::ffi::c_int,
-        perfResults: *mut miopenConvAlgoPerf_t,
-        workSpace: *mut ::core::ffi::c_void,
-        workSpaceSize: usize,
-        exhaustiveSearch: bool,
-    ) -> miopenStatus_t,
-    pub miopenConvolutionBackwardData: unsafe extern "C" fn(
-        handle: miopenHandle_t,
-        alpha: *const ::core::ffi::c_void,
-        dyDesc: miopenTensorDescriptor_t,
-        dy: *const ::core::ffi::c_void,
-        wDesc: miopenTensorDescriptor_t,
-        w: *const ::core::ffi::c_void,
-        convDesc: miopenConvolutionDescriptor_t,
-        algo: miopenConvBwdDataAlgorithm_t,
-        beta: *const ::core::ffi::c_void,
-        dxDesc: miopenTensorDescriptor_t,
-        dx: *mut ::core::ffi::c_void,
-        workSpace: *mut ::core::ffi::c_void,
-        workSpaceSize: usize,
     ) -> miopenStatus_t,
     pub miopenConvolutionBackwardWeightsGetWorkSpaceSize: unsafe extern "C" fn(
         handle: miopenHandle_t,
@@ -473,37 +442,6 @@ pub struct Api {
         workSpaceSize: *mut usize,
     )
         -> miopenStatus_t,
-    pub miopenFindConvolutionBackwardWeightsAlgorithm: unsafe extern "C" fn(
-        handle: miopenHandle_t,
-        dyDesc: miopenTensorDescriptor_t,
-        dy: *const ::core::ffi::c_void,
-        xDesc: miopenTensorDescriptor_t,
-        x: *const ::core::ffi::c_void,
-        convDesc: miopenConvolutionDescriptor_t,
-        dwDesc: miopenTensorDescriptor_t,
-        dw: *mut ::core::ffi::c_void,
-        requestAlgoCount: ::core::ffi::c_int,
-        returnedAlgoCount: *mut ::core::ffi::c_int,
-        perfResults: *mut miopenConvAlgoPerf_t,
-        workSpace: *mut ::core::ffi::c_void,
-        workSpaceSize: usize,
-        exhaustiveSearch: bool,
-    ) -> miopenStatus_t,
-    pub miopenConvolutionBackwardWeights: unsafe extern "C" fn(
-        handle: miopenHandle_t,
-        alpha: *const ::core::ffi::c_void,
-        dyDesc: miopenTensorDescriptor_t,
-        dy: *const ::core::ffi::c_void,
-        xDesc: miopenTensorDescriptor_t,
-        x: *const ::core::ffi::c_void,
-        convDesc: miopenConvolutionDescriptor_t,
-        algo: miopenConvBwdWeightsAlgorithm_t,
-        beta: *const ::core::ffi::c_void,
-        dwDesc: miopenTensorDescriptor_t,
-        dw: *mut ::core::ffi::c_void,
-        workSpace: *mut ::core::ffi::c_void,
-        workSpaceSize: usize,
-    ) -> miopenStatus_t,
     pub miopenBatchNormalizationForwardTraining: unsafe extern "C" fn(
         handle: miopenHandle_t,
         bn_mode: miopenBatchNormMode_t,
@@ -745,6 +683,52 @@ pub struct Api {
         output: *mut ::core::ffi::c_void,
         args: miopenOperatorArgs_t,
     ) -> miopenStatus_t,
+    pub miopenCreateConvProblem: unsafe extern "C" fn(
+        problem: *mut miopenProblem_t,
+        operatorDesc: miopenConvolutionDescriptor_t,
+        direction: miopenProblemDirection_t,
+    ) -> miopenStatus_t,
+    pub miopenDestroyProblem: unsafe extern "C" fn(problem: miopenProblem_t) -> miopenStatus_t,
+    pub miopenSetProblemTensorDescriptor: unsafe extern "C" fn(
+        problem: miopenProblem_t,
+        id: miopenTensorArgumentId_t,
+        descriptor: miopenTensorDescriptor_t,
+    ) -> miopenStatus_t,
+    pub miopenCreateFindOptions:
+        unsafe extern "C" fn(options: *mut miopenFindOptions_t) -> miopenStatus_t,
+    pub miopenDestroyFindOptions:
+        unsafe extern "C" fn(options: miopenFindOptions_t) -> miopenStatus_t,
+    pub miopenSetFindOptionTuning: unsafe extern "C" fn(
+        options: miopenFindOptions_t,
+        value: ::core::ffi::c_int,
+    ) -> miopenStatus_t,
+    pub miopenSetFindOptionPreallocatedWorkspace: unsafe extern "C" fn(
+        options: miopenFindOptions_t,
+        buffer: *mut ::core::ffi::c_void,
+        size: usize,
+    ) -> miopenStatus_t,
+    pub miopenSetFindOptionPreallocatedTensor: unsafe extern "C" fn(
+        options: miopenFindOptions_t,
+        id: miopenTensorArgumentId_t,
+        buffer: *mut ::core::ffi::c_void,
+    ) -> miopenStatus_t,
+    pub miopenFindSolutions: unsafe extern "C" fn(
+        handle: miopenHandle_t,
+        problem: miopenProblem_t,
+        options: miopenFindOptions_t,
+        solutions: *mut miopenSolution_t,
+        numSolutions: *mut usize,
+        maxSolutions: usize,
+    ) -> miopenStatus_t,
+    pub miopenDestroySolution: unsafe extern "C" fn(solution: miopenSolution_t) -> miopenStatus_t,
+    pub miopenGetSolutionWorkspaceSize: unsafe extern "C" fn(
+        solution: miopenSolution_t,
+        workspaceSize: *mut usize,
+    ) -> miopenStatus_t,
+    pub miopenGetSolutionSolverId:
+        unsafe extern "C" fn(solution: miopenSolution_t, solverId: *mut u64) -> miopenStatus_t,
+    pub miopenGetSolverIdConvAlgorithm:
+        unsafe extern "C" fn(solverId: u64, result: *mut miopenConvAlgorithm_t) -> miopenStatus_t,
 }
 impl Api {
     pub unsafe fn new<P>(path: P) -> Result<Self, ::libloading::Error>
@@ -768,8 +752,8 @@ impl Api {
         let miopenDestroy = unsafe { __library.get(b"miopenDestroy\0") }.map(|sym| *sym)?;
         let miopenCreateTensorDescriptor =
             unsafe { __library.get(b"miopenCreateTensorDescriptor\0") }.map(|sym| *sym)?;
-        let miopenSetTensorDescriptor =
-            unsafe { __library.get(b"miopenSetTensorDescriptor\0") }.map(|sym| *sym)?;
+        let miopenSetNdTensorDescriptorWithLayout =
+            unsafe { __library.get(b"miopenSetNdTensorDescriptorWithLayout\0") }.map(|sym| *sym)?;
         let miopenDestroyTensorDescriptor =
             unsafe { __library.get(b"miopenDestroyTensorDescriptor\0") }.map(|sym| *sym)?;
         let miopenCreateConvolutionDescriptor =
@@ -782,6 +766,8 @@ impl Api {
             unsafe { __library.get(b"miopenDestroyConvolutionDescriptor\0") }.map(|sym| *sym)?;
         let miopenSetConvolutionAttribute =
             unsafe { __library.get(b"miopenSetConvolutionAttribute\0") }.map(|sym| *sym)?;
+        let miopenSetConvolutionFindMode =
+            unsafe { __library.get(b"miopenSetConvolutionFindMode\0") }.map(|sym| *sym)?;
         let miopenConvolutionForwardGetSolution =
             unsafe { __library.get(b"miopenConvolutionForwardGetSolution\0") }.map(|sym| *sym)?;
         let miopenConvolutionForwardCompileSolution =
@@ -810,26 +796,12 @@ impl Api {
         let miopenConvolutionForwardGetWorkSpaceSize =
             unsafe { __library.get(b"miopenConvolutionForwardGetWorkSpaceSize\0") }
                 .map(|sym| *sym)?;
-        let miopenFindConvolutionForwardAlgorithm =
-            unsafe { __library.get(b"miopenFindConvolutionForwardAlgorithm\0") }.map(|sym| *sym)?;
-        let miopenConvolutionForward =
-            unsafe { __library.get(b"miopenConvolutionForward\0") }.map(|sym| *sym)?;
         let miopenConvolutionBackwardDataGetWorkSpaceSize =
             unsafe { __library.get(b"miopenConvolutionBackwardDataGetWorkSpaceSize\0") }
                 .map(|sym| *sym)?;
-        let miopenFindConvolutionBackwardDataAlgorithm =
-            unsafe { __library.get(b"miopenFindConvolutionBackwardDataAlgorithm\0") }
-                .map(|sym| *sym)?;
-        let miopenConvolutionBackwardData =
-            unsafe { __library.get(b"miopenConvolutionBackwardData\0") }.map(|sym| *sym)?;
         let miopenConvolutionBackwardWeightsGetWorkSpaceSize =
             unsafe { __library.get(b"miopenConvolutionBackwardWeightsGetWorkSpaceSize\0") }
                 .map(|sym| *sym)?;
-        let miopenFindConvolutionBackwardWeightsAlgorithm =
-            unsafe { __library.get(b"miopenFindConvolutionBackwardWeightsAlgorithm\0") }
-                .map(|sym| *sym)?;
-        let miopenConvolutionBackwardWeights =
-            unsafe { __library.get(b"miopenConvolutionBackwardWeights\0") }.map(|sym| *sym)?;
         let miopenBatchNormalizationForwardTraining =
             unsafe { __library.get(b"miopenBatchNormalizationForwardTraining\0") }
                 .map(|sym| *sym)?;
@@ -894,6 +866,33 @@ impl Api {
             unsafe { __library.get(b"miopenSetOpArgsBiasForward\0") }.map(|sym| *sym)?;
         let miopenExecuteFusionPlan =
             unsafe { __library.get(b"miopenExecuteFusionPlan\0") }.map(|sym| *sym)?;
+        let miopenCreateConvProblem =
+            unsafe { __library.get(b"miopenCreateConvProblem\0") }.map(|sym| *sym)?;
+        let miopenDestroyProblem =
+            unsafe { __library.get(b"miopenDestroyProblem\0") }.map(|sym| *sym)?;
+        let miopenSetProblemTensorDescriptor =
+            unsafe { __library.get(b"miopenSetProblemTensorDescriptor\0") }.map(|sym| *sym)?;
+        let miopenCreateFindOptions =
+            unsafe { __library.get(b"miopenCreateFindOptions\0") }.map(|sym| *sym)?;
+        let miopenDestroyFindOptions =
+            unsafe { __library.get(b"miopenDestroyFindOptions\0") }.map(|sym| *sym)?;
+        let miopenSetFindOptionTuning =
+            unsafe { __library.get(b"miopenSetFindOptionTuning\0") }.map(|sym| *sym)?;
+        let miopenSetFindOptionPreallocatedWorkspace =
+            unsafe { __library.get(b"miopenSetFindOptionPreallocatedWorkspace\0") }
+                .map(|sym| *sym)?;
+        let miopenSetFindOptionPreallocatedTensor =
+            unsafe { __library.get(b"miopenSetFindOptionPreallocatedTensor\0") }.map(|sym| *sym)?;
+        let miopenFindSolutions =
+            unsafe { __library.get(b"miopenFindSolutions\0") }.map(|sym| *sym)?;
+        let miopenDestroySolution =
+            unsafe { __library.get(b"miopenDestroySolution\0") }.map(|sym| *sym)?;
+        let miopenGetSolutionWorkspaceSize =
+            unsafe { __library.get(b"miopenGetSolutionWorkspaceSize\0") }.map(|sym| *sym)?;
+        let miopenGetSolutionSolverId =
+            unsafe { __library.get(b"miopenGetSolutionSolverId\0") }.map(|sym| *sym)?;
+        let miopenGetSolverIdConvAlgorithm =
+            unsafe { __library.get(b"miopenGetSolverIdConvAlgorithm\0") }.map(|sym| *sym)?;
         Ok(Api {
             __library,
             miopenGetErrorString,
@@ -901,13 +900,14 @@ impl Api {
             miopenCreateWithStream,
             miopenDestroy,
             miopenCreateTensorDescriptor,
-            miopenSetTensorDescriptor,
+            miopenSetNdTensorDescriptorWithLayout,
             miopenDestroyTensorDescriptor,
             miopenCreateConvolutionDescriptor,
             miopenInitConvolutionNdDescriptor,
             miopenSetConvolutionGroupCount,
             miopenDestroyConvolutionDescriptor,
             miopenSetConvolutionAttribute,
+            miopenSetConvolutionFindMode,
             miopenConvolutionForwardGetSolution,
             miopenConvolutionForwardCompileSolution,
             miopenConvolutionForwardImmediate,
@@ -918,14 +918,8 @@ impl Api {
             miopenConvolutionBackwardWeightsCompileSolution,
             miopenConvolutionBackwardWeightsImmediate,
             miopenConvolutionForwardGetWorkSpaceSize,
-            miopenFindConvolutionForwardAlgorithm,
-            miopenConvolutionForward,
             miopenConvolutionBackwardDataGetWorkSpaceSize,
-            miopenFindConvolutionBackwardDataAlgorithm,
-            miopenConvolutionBackwardData,
             miopenConvolutionBackwardWeightsGetWorkSpaceSize,
-            miopenFindConvolutionBackwardWeightsAlgorithm,
-            miopenConvolutionBackwardWeights,
             miopenBatchNormalizationForwardTraining,
             miopenBatchNormalizationForwardInference,
             miopenBatchNormalizationBackward,
@@ -957,6 +951,19 @@ impl Api {
             miopenSetOpArgsBatchNormBackward,
             miopenSetOpArgsBiasForward,
             miopenExecuteFusionPlan,
+            miopenCreateConvProblem,
+            miopenDestroyProblem,
+            miopenSetProblemTensorDescriptor,
+            miopenCreateFindOptions,
+            miopenDestroyFindOptions,
+            miopenSetFindOptionTuning,
+            miopenSetFindOptionPreallocatedWorkspace,
+            miopenSetFindOptionPreallocatedTensor,
+            miopenFindSolutions,
+            miopenDestroySolution,
+            miopenGetSolutionWorkspaceSize,
+            miopenGetSolutionSolverId,
+            miopenGetSolverIdConvAlgorithm,
         })
     }
 }

@@ -19,6 +19,12 @@ pub struct Properties {
     pub processors: usize,
     /// Bytes of memory.
     pub memory: usize,
+    /// Lanes in a wave.
+    pub wave_width: usize,
+    /// Bytes of shared memory that one block may use.
+    pub shared_memory: usize,
+    /// The most threads that are resident on one compute unit.
+    pub threads_per_processor: usize,
 }
 
 impl Properties {
@@ -59,6 +65,9 @@ impl Device {
             target: text(&raw.gcnArchName),
             processors: raw.multiProcessorCount.max(1) as usize,
             memory: raw.totalGlobalMem,
+            wave_width: raw.warpSize.max(1) as usize,
+            shared_memory: raw.sharedMemPerBlock,
+            threads_per_processor: raw.maxThreadsPerMultiProcessor.max(1) as usize,
         })
     }
 

@@ -154,6 +154,11 @@ impl Convolution {
                 )
             )?;
             call!(library, miopenSetConvolutionGroupCount(owned.raw, groups))?;
+            if std::env::var_os("MIOPEN_FIND_MODE").is_none() {
+                // The default mode skips the solvers that are compiled for one shape.
+                let mode = sys::miopenConvolutionFindModeHybrid;
+                call!(library, miopenSetConvolutionFindMode(owned.raw, mode))?;
+            }
             if shape.deterministic {
                 let attribute = sys::MIOPEN_CONVOLUTION_ATTRIB_DETERMINISTIC;
                 call!(library, miopenSetConvolutionAttribute(owned.raw, attribute, 1))?;

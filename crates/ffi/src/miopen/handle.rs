@@ -86,7 +86,16 @@ impl<T> Owned<T> {
     ) -> Result<Self> {
         let mut raw = null_mut();
         handle.with(|library, _| create(library, &mut raw))?;
-        Ok(Self { raw, handle: handle.clone(), destroy })
+        Ok(Self::adopt(handle, raw, destroy))
+    }
+
+    /// Takes over an object that a call has returned.
+    pub fn adopt(
+        handle: &Handle,
+        raw: *mut T,
+        destroy: fn(&Library, *mut T) -> Result<()>,
+    ) -> Self {
+        Self { raw, handle: handle.clone(), destroy }
     }
 }
 

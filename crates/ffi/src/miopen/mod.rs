@@ -5,6 +5,7 @@
 
 mod activation;
 mod convolution;
+mod find;
 pub mod fusion;
 mod handle;
 mod norm;

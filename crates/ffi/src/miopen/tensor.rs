@@ -50,18 +50,16 @@ impl Tensor {
                 return Err(Error::Invalid(format!("MIOpen does not compute in {dtype:?}")));
             }
         };
-        let innermost_first: Vec<usize> = match layout {
-            Layout::ChannelsFirst => (0..rank).rev().collect(),
-            Layout::ChannelsLast => [1].into_iter().chain((2..rank).rev()).chain([0]).collect(),
+        // Given strides, MIOpen guesses the layout, and extents of 1 mislead it.
+        let raw_layout = match (layout, rank) {
+            (Layout::ChannelsFirst, 4) => sys::miopenTensorNCHW,
+            (Layout::ChannelsFirst, _) => sys::miopenTensorNCDHW,
+            (Layout::ChannelsLast, 4) => sys::miopenTensorNHWC,
+            (Layout::ChannelsLast, _) => sys::miopenTensorNDHWC,
         };
-        let (mut extents, mut strides, mut step) = ([0; 5], [0; 5], 1);
-        for axis in innermost_first {
-            (extents[axis], strides[axis]) = (shape[axis] as i32, step);
-            step *= extents[axis];
-        }
+        let extents: Vec<i32> = shape.iter().map(|&extent| extent as i32).collect();
 
-        let (extents, strides) = (extents.as_ptr(), strides.as_ptr());
-        // SAFETY: the descriptor is destroyed once, by its owner, and both arrays hold `rank` items.
+        // SAFETY: the descriptor is destroyed once, by its owner, and there are `rank` extents.
         let descriptor = unsafe {
             let owned = Owned::new(
                 handle,
@@ -70,7 +68,13 @@ impl Tensor {
             )?;
             call!(
                 handle.library(),
-                miopenSetTensorDescriptor(owned.raw, raw_type, rank as i32, extents, strides)
+                miopenSetNdTensorDescriptorWithLayout(
+                    owned.raw,
+                    raw_type,
+                    raw_layout,
+                    extents.as_ptr(),
+                    rank as i32
+                )
             )?;
             owned
         };

@@ -1,10 +1,12 @@
 //! Immediate mode and Find, in all three directions.
 
-use burn_miopen_ffi::DataType;
 use burn_miopen_ffi::hip::Buffer;
+use burn_miopen_ffi::miopen::fusion::FusionBuilder;
 use burn_miopen_ffi::miopen::{
-    Convolution, ConvolutionOperands, ConvolutionShape, Direction, Layout, Solver, Tensor,
+    ActivationMode, Algorithm, Convolution, ConvolutionOperands, ConvolutionShape, Direction,
+    Layout, Solution, Solver, Tensor,
 };
+use burn_miopen_ffi::{DataType, Outcome};
 
 use crate::fixture::{CONVOLUTION, Data, Gpu, assert_close, assert_invalid, supported};
 use crate::reference;
@@ -62,14 +64,24 @@ impl Case {
         self.gpu.poisoned(self.tensors[target].host.len())
     }
 
+    fn expected(&self, target: usize) -> Vec<f64> {
+        reference::convolve(&self.products, self.tensors.each_ref().map(|data| &*data.host), target)
+    }
+
+    fn find(&self, target: usize) -> Vec<Solution> {
+        let bytes = supported(self.convolution.find_workspace_bytes(DIRECTIONS[target]));
+        let (mut result, mut workspace) = (self.result(target), self.gpu.workspace(bytes));
+        let operands = self.operands(target, &mut result);
+        supported(self.convolution.find(operands, Some(workspace.span_mut()), false))
+    }
+
     fn check(&self, target: usize, solvers: Vec<Solver>) {
         assert!(!solvers.is_empty());
-        let tensors = self.tensors.each_ref().map(|data| &*data.host);
         for solver in solvers {
             let (mut result, mut workspace) =
                 (self.result(target), self.gpu.workspace(solver.workspace_bytes()));
             supported(solver.run(self.operands(target, &mut result), Some(workspace.span_mut())));
-            assert_close(&result, &reference::convolve(&self.products, tensors, target));
+            assert_close(&result, &self.expected(target));
         }
     }
 }
@@ -89,17 +101,105 @@ fn every_immediate_solution_is_right() {
 }
 
 #[test]
-fn every_found_solver_is_right() {
-    let case = Case::new(&CONVOLUTION);
+fn every_found_solver_is_right_on_another_handle() {
+    check_moved(&CONVOLUTION);
+    check_moved(&ConvolutionShape { layout: Layout::ChannelsLast, ..UNEVEN });
+}
+
+fn check_moved(shape: &ConvolutionShape) {
+    let (case, other) = (Case::new(shape), Case::new(shape));
     for (target, direction) in DIRECTIONS.into_iter().enumerate() {
-        let bytes = supported(case.convolution.find_workspace_bytes(direction));
-        let (mut result, mut workspace) = (case.result(target), case.gpu.workspace(bytes));
-        let operands = case.operands(target, &mut result);
-        case.check(
-            target,
-            supported(case.convolution.find(operands, Some(workspace.span_mut()), false)),
-        );
+        let moved = case.find(target).into_iter().map(|found| {
+            let (algorithm, bytes) = (found.algorithm().number(), found.workspace_bytes());
+            // SAFETY: MIOpen has just given these numbers for this problem and GPU.
+            let known = unsafe {
+                other.convolution.known_solution(direction, found.id(), algorithm, bytes)
+            };
+            supported(known.compile())
+        });
+        other.check(target, moved.collect());
     }
+}
+
+#[test]
+fn find_tries_the_solvers_that_are_compiled_for_one_shape() {
+    const OCL_DIRECT_FORWARD: u64 = 11;
+    let case = Case::new(&ConvolutionShape { input: &[1, 4, 10, 12], ..CONVOLUTION });
+    case.find(2);
+    // Find gives only the best of each algorithm, but its record has all that it timed.
+    let recorded = supported(case.convolution.solutions(Direction::Forward));
+    let ids: Vec<_> = recorded.iter().map(Solution::id).collect();
+    // MIOpen offers that solver on these architectures, among others.
+    if ["gfx1030", "gfx90a"].contains(&&*case.gpu.architecture()) {
+        assert!(ids.contains(&OCL_DIRECT_FORWARD), "{ids:?}");
+    }
+}
+
+#[test]
+fn each_direction_has_one_naive_solver() {
+    let case = Case::new(&UNEVEN);
+    for direction in DIRECTIONS {
+        let solutions = supported(case.convolution.solutions(direction));
+        let naive = solutions.iter().filter(|solution| solution.is_naive());
+        let naive: Vec<_> = naive.map(|it| (it.algorithm(), it.workspace_bytes())).collect();
+        assert_eq!(naive, [(Algorithm::DIRECT, 0)], "{direction:?}");
+    }
+}
+
+/// The shapes that misled MIOpen's guess of the layout, then seeded ones like them.
+fn with_extents_of_one(mut check: impl FnMut(&ConvolutionShape)) {
+    let mut shapes = vec![
+        ([1, 1, 2, 1], [2, 1, 1, 1]),
+        ([1, 3, 1, 1], [3, 1, 1, 1]),
+        ([2, 3, 5, 1], [3, 1, 3, 1]),
+    ];
+    let mut state = 7_u64;
+    // Half of all extents are 1.
+    let mut extent = || {
+        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        [1, 1, 2, 3][(state >> 62) as usize]
+    };
+    for _ in 0..40 {
+        let [batch, groups, depth, filters, rows, columns, down, across] =
+            [(); 8].map(|()| extent());
+        let input = [batch, groups * depth, rows + down - 1, columns + across - 1];
+        shapes.push((input, [groups * filters, depth, down, across]));
+    }
+    for (input, weight) in &shapes {
+        let (layout, padding, groups) = (Layout::ChannelsLast, &[0, 0], input[1] / weight[1]);
+        let shape = ConvolutionShape { layout, input, weight, padding, groups, ..CONVOLUTION };
+        println!("{shape:?}");
+        check(&shape);
+    }
+}
+
+#[test]
+fn channels_last_with_extents_of_one_is_right() {
+    with_extents_of_one(|shape| {
+        let case = Case::new(shape);
+        for (target, direction) in DIRECTIONS.into_iter().enumerate() {
+            let solutions = supported(case.convolution.solutions(direction));
+            case.check(target, solutions.into_iter().map(|it| supported(it.compile())).collect());
+        }
+    });
+}
+
+#[test]
+fn channels_last_with_extents_of_one_is_fused_rightly_or_refused() {
+    const LEAKY: ActivationMode = ActivationMode::LeakyRelu { slope: 0.25 };
+    with_extents_of_one(|shape| {
+        let case = Case::new(shape);
+        let builder = FusionBuilder::convolution(&case.convolution).unwrap();
+        let Outcome::Supported(mut plan) = builder.activation(LEAKY).unwrap().compile().unwrap()
+        else {
+            return;
+        };
+        let [input, weight, _] = case.tensors.each_ref().map(|data| data.device.span());
+        let (mut result, mut workspace) =
+            (case.result(2), case.gpu.workspace(plan.workspace_bytes()));
+        supported(plan.run(input, result.span_mut(), (weight, ()), Some(workspace.span_mut())));
+        assert_close(&result, &reference::activated(LEAKY, &case.expected(2)));
+    });
 }
 
 #[test]

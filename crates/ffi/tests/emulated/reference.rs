@@ -1,6 +1,6 @@
-//! The definitions, in `f64`, for channels-first tensors of rank 4.
+//! The definitions, in `f64`, for tensors of rank 4. Only convolutions may be channels-last.
 
-use burn_miopen_ffi::miopen::{ActivationMode, ConvolutionShape};
+use burn_miopen_ffi::miopen::{ActivationMode, ConvolutionShape, Layout};
 
 pub const EPSILON: f64 = 1e-3;
 
@@ -11,6 +11,13 @@ pub fn products(conv: &ConvolutionShape, output: &[usize]) -> Vec<[usize; 3]> {
         let padded = position * conv.stride[axis] + tap * conv.dilation[axis];
         padded.checked_sub(conv.padding[axis]).filter(|&index| index < input[2 + axis])
     };
+    let place = |index, shape: &[usize]| {
+        let [n, channel, row, column] = coordinates(index, shape);
+        match conv.layout {
+            Layout::ChannelsFirst => index,
+            Layout::ChannelsLast => ((n * shape[2] + row) * shape[3] + column) * shape[1] + channel,
+        }
+    };
     let taps = weight[1] * weight[2] * weight[3];
     let mut products = Vec::new();
     for y in 0..output.iter().product() {
@@ -19,11 +26,8 @@ pub fn products(conv: &ConvolutionShape, output: &[usize]) -> Vec<[usize; 3]> {
             let [_, depth, down, across] = coordinates(w, weight);
             let channel = filter / (weight[0] / conv.groups) * weight[1] + depth;
             if let (Some(row), Some(column)) = (source(0, row, down), source(1, column, across)) {
-                products.push([
-                    ((n * input[1] + channel) * input[2] + row) * input[3] + column,
-                    w,
-                    y,
-                ]);
+                let x = ((n * input[1] + channel) * input[2] + row) * input[3] + column;
+                products.push([place(x, input), place(w, weight), place(y, output)]);
             }
         }
     }

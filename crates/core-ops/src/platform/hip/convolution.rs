@@ -1,6 +1,5 @@
 //! Convolutions: choosing a solver that fits, builds and runs.
 
-use burn_miopen_ffi::Outcome;
 use burn_miopen_ffi::miopen::{
     self, Algorithm, ConvolutionOperands, ConvolutionShape, Solution, Solver,
 };
@@ -149,16 +148,10 @@ fn find(
     let exhaustive = options.search == Search::Exhaustive;
     let solvers =
         supported!(described.find(operands(&memory, direction), memory.workspace(), exhaustive)?);
-    let listed = match described.solutions(direction)? {
-        Outcome::Supported(listed) => listed,
-        Outcome::Unsupported(_) => Vec::new(),
-    };
-    for solver in solvers {
-        planner.choice = listed.iter().find(|it| it.is(&solver)).and_then(choice_of);
-        if planner.choice.is_none() {
-            log::info!("MIOpen kept no record of a search, so its result cannot be stored");
-        }
-        if solver.workspace_bytes() <= options.workspace_limit
+    for solution in solvers {
+        planner.choice = choice_of(&solution);
+        if solution.workspace_bytes() <= options.workspace_limit
+            && let burn_miopen_ffi::Outcome::Supported(solver) = solution.compile()?
             && let plan @ Support::Yes(_) = try_solver(planner, solver, direction)?
         {
             return Ok(plan);
