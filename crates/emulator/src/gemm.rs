@@ -46,6 +46,28 @@ impl Element {
     }
 }
 
+/// What a product keeps of its operands' values.
+#[derive(Clone, Copy)]
+pub enum Precision {
+    Full,
+    /// Those that are subnormal in `f16` become zero.
+    NormalF16,
+    /// They are truncated to an `f32` with this many bits of fraction.
+    Fraction(u32),
+}
+
+impl Precision {
+    fn keep(self, value: f64) -> f64 {
+        match self {
+            Self::NormalF16 if value.abs() < f16::MIN_POSITIVE.into() => 0.0,
+            Self::Full | Self::NormalF16 => value,
+            Self::Fraction(bits) => {
+                f32::from_bits((value as f32).to_bits() & u32::MAX << (23 - bits)).into()
+            }
+        }
+    }
+}
+
 /// A batch of matrices as they lie in memory. Distances count elements.
 #[derive(Clone, Copy)]
 pub struct Matrix {
@@ -76,10 +98,14 @@ impl Matrix {
     }
 
     /// A packed copy in the accumulator's type, with its row and column strides as an operand.
-    unsafe fn operand<T: Accumulator>(&self, batch: usize) -> (Vec<T>, isize, isize) {
+    unsafe fn operand<T: Accumulator>(
+        &self,
+        batch: usize,
+        precision: Precision,
+    ) -> (Vec<T>, isize, isize) {
         let mut values = Vec::with_capacity(self.rows * self.columns);
         // SAFETY: the caller checked the matrix's memory.
-        let read = |address| T::narrow(unsafe { self.element.read(address) });
+        let read = |address| T::narrow(precision.keep(unsafe { self.element.read(address) }));
         self.addresses(batch).for_each(|address| values.push(read(address)));
         let rows = self.rows as isize;
         if self.is_transposed { (values, rows, 1) } else { (values, 1, rows) }
@@ -104,6 +130,7 @@ pub struct Gemm {
     pub beta: Scalar,
     /// `F32` or `F64`.
     pub compute: Element,
+    pub precision: Precision,
 }
 
 impl Gemm {
@@ -131,8 +158,8 @@ impl Gemm {
             // SAFETY: the caller checked the matrices, and the copies have the sizes given here.
             unsafe {
                 if alpha != 0.0 && k != 0 {
-                    let (a, a_row, a_column) = self.a.operand::<T>(batch);
-                    let (b, b_row, b_column) = self.b.operand::<T>(batch);
+                    let (a, a_row, a_column) = self.a.operand::<T>(batch, self.precision);
+                    let (b, b_row, b_column) = self.b.operand::<T>(batch, self.precision);
                     let (a, b, out) = (a.as_ptr(), b.as_ptr(), product.as_mut_ptr());
                     let (alpha, zero, m_step) = (T::narrow(alpha), T::narrow(0.0), m as isize);
                     T::GEMM(

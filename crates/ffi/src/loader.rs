@@ -1,5 +1,6 @@
 //! Finding and opening ROCm's shared libraries.
 
+use std::cmp::Reverse;
 use std::ffi::{CStr, OsString, c_void};
 use std::path::{Path, PathBuf};
 
@@ -145,11 +146,15 @@ fn load<T>(path: &Path, resolve: impl Fn(Library) -> Result<T, Rejection>) -> Re
     resolve(library)
 }
 
-/// The folders under `root` that match `pattern`, last name first, which favours newer versions.
+/// The folders under `root` that match `pattern`, newest version first.
 fn matching(root: &Path, pattern: &str) -> Vec<PathBuf> {
     let pattern = format!("{}/{pattern}", glob::Pattern::escape(&root.to_string_lossy()));
     let mut found: Vec<_> = glob::glob(&pattern).into_iter().flatten().flatten().collect();
-    found.reverse();
+    found.sort_by_cached_key(|folder| {
+        let name = folder.to_string_lossy();
+        let numbers = name.split(|letter: char| !letter.is_ascii_digit());
+        Reverse(numbers.filter_map(|number| number.parse().ok()).collect::<Vec<u64>>())
+    });
     found
 }
 
@@ -168,6 +173,15 @@ pub(crate) fn file_of(function: *const c_void) -> Option<PathBuf> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn installs_are_ordered_by_number() {
+        let root = tempfile::tempdir().unwrap();
+        let folders = ["core-10.0", "core-7.13", "core-7.9"];
+        let folders = folders.map(|name| root.path().join(name).join("lib"));
+        folders.iter().for_each(|folder| std::fs::create_dir_all(folder).unwrap());
+        assert_eq!(matching(root.path(), "core-*/lib"), folders);
+    }
 
     #[test]
     fn places_come_in_the_documented_order() {

@@ -66,6 +66,10 @@ pub const rocblas_gemm_algo_standard: rocblas_gemm_algo_ = 0;
 pub const rocblas_gemm_algo_solution_index: rocblas_gemm_algo_ = 1;
 pub type rocblas_gemm_algo_ = ::core::ffi::c_uint;
 pub use self::rocblas_gemm_algo_ as rocblas_gemm_algo;
+pub const rocblas_default_math: rocblas_math_mode_ = 0;
+pub const rocblas_xf32_xdl_math_op: rocblas_math_mode_ = 1;
+pub type rocblas_math_mode_ = ::core::ffi::c_uint;
+pub use self::rocblas_math_mode_ as rocblas_math_mode;
 pub struct Api {
     __library: ::libloading::Library,
     pub rocblas_create_handle: unsafe extern "C" fn(handle: *mut rocblas_handle) -> rocblas_status,
@@ -75,6 +79,10 @@ pub struct Api {
     pub rocblas_set_atomics_mode: unsafe extern "C" fn(
         handle: rocblas_handle,
         atomics_mode: rocblas_atomics_mode,
+    ) -> rocblas_status,
+    pub rocblas_set_math_mode: unsafe extern "C" fn(
+        handle: rocblas_handle,
+        math_mode: rocblas_math_mode,
     ) -> rocblas_status,
     pub rocblas_gemm_strided_batched_ex: unsafe extern "C" fn(
         handle: rocblas_handle,
@@ -134,6 +142,8 @@ impl Api {
             unsafe { __library.get(b"rocblas_set_stream\0") }.map(|sym| *sym)?;
         let rocblas_set_atomics_mode =
             unsafe { __library.get(b"rocblas_set_atomics_mode\0") }.map(|sym| *sym)?;
+        let rocblas_set_math_mode =
+            unsafe { __library.get(b"rocblas_set_math_mode\0") }.map(|sym| *sym)?;
         let rocblas_gemm_strided_batched_ex =
             unsafe { __library.get(b"rocblas_gemm_strided_batched_ex\0") }.map(|sym| *sym)?;
         let rocblas_status_to_string =
@@ -146,6 +156,7 @@ impl Api {
             rocblas_destroy_handle,
             rocblas_set_stream,
             rocblas_set_atomics_mode,
+            rocblas_set_math_mode,
             rocblas_gemm_strided_batched_ex,
             rocblas_status_to_string,
             rocblas_get_version_string,

@@ -101,6 +101,16 @@ impl Device {
         failed_drop.map_or_else(|| self.make_current(), Err)
     }
 
+    /// Runs calls into MIOpen or rocBLAS. They inherit no error from HIP, and leave none behind,
+    /// as a call that succeeds otherwise may.
+    pub(crate) fn in_library<T>(&self, calls: impl FnOnce() -> Result<T>) -> Result<T> {
+        let runtime = self.enter()?;
+        runtime.clear_error();
+        let result = calls();
+        runtime.clear_error();
+        result
+    }
+
     /// Runs a destructor, and keeps the first failure for the next call.
     pub(crate) fn release(&self, destroy: impl FnOnce(&Runtime) -> Result<()>) {
         if let Err(error) = self.make_current().and_then(destroy) {

@@ -7,6 +7,7 @@ mod module;
 mod span;
 mod stream;
 
+use std::path::Path;
 use std::sync::Arc;
 
 pub use device::{Device, Properties};
@@ -42,10 +43,24 @@ impl Runtime {
 
     /// The runtime's version, such as `6.4.43483`.
     pub fn version(&self) -> Result<String> {
+        Ok(self.numbers()?.map(|part| part.to_string()).join("."))
+    }
+
+    /// The release that it belongs to, such as `[7, 2, 4]`. HIP reports a build number that patch
+    /// releases share, so the last part comes from the name of AMD's file, and is 0 for any other.
+    pub fn release(&self) -> Result<[usize; 3]> {
+        let [major, minor, _] = self.numbers()?;
+        let patch = self.file().and_then(|file| patch_in_name(&file, [major, minor]));
+        Ok([major, minor, patch.unwrap_or(0)])
+    }
+
+    /// The major and minor version, and the build number.
+    pub(crate) fn numbers(&self) -> Result<[usize; 3]> {
         let mut packed = 0;
         // SAFETY: the pointer is to a local.
         unsafe { call!(self, hipRuntimeGetVersion(&mut packed)) }?;
-        Ok(format!("{}.{}.{}", packed / 10_000_000, packed / 100_000 % 100, packed % 100_000))
+        let packed = packed.max(0) as usize;
+        Ok([packed / 10_000_000, packed / 100_000 % 100, packed % 100_000])
     }
 
     /// How many GPUs the runtime sees, which may be none.
@@ -75,18 +90,42 @@ impl Runtime {
         }
     }
 
+    /// HIP keeps a thread's last failure, from 7.0 on even across calls that succeed. The next
+    /// library to launch a kernel would take it for its own.
+    pub(super) fn clear_error(&self) {
+        // SAFETY: it takes nothing.
+        unsafe { (self.0.hipGetLastError)() };
+    }
+
     fn api(&self) -> &sys::Api {
         &self.0
     }
 
     fn check(&self, function: &'static str, status: sys::hipError_t) -> Result<()> {
-        // SAFETY: `hipGetErrorString` returns a static string, and `hipGetLastError` takes nothing.
-        unsafe {
-            if status != sys::hipSuccess {
-                // HIP also keeps the status, and MIOpen or rocBLAS would take it for their own.
-                (self.0.hipGetLastError)();
-            }
-            crate::error::check(function, status, self.0.hipGetErrorString)
+        if status != sys::hipSuccess {
+            self.clear_error();
+        }
+        // SAFETY: `hipGetErrorString` returns a static string.
+        unsafe { crate::error::check(function, status, self.0.hipGetErrorString) }
+    }
+}
+
+/// AMD's packages of ROCm 7.2.4 have `libamdhip64.so.7.2.70204`.
+fn patch_in_name(file: &Path, [major, minor]: [usize; 2]) -> Option<usize> {
+    let number: usize = file.extension()?.to_str()?.parse().ok()?;
+    (number / 100 == major * 100 + minor).then_some(number % 100)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_amds_file_name_gives_the_patch_release() {
+        let patch = |name| patch_in_name(Path::new(name), [7, 2]);
+        assert_eq!(patch("/opt/rocm-7.2.4/lib/libamdhip64.so.7.2.70204"), Some(4));
+        for name in ["libamdhip64.so.7.2.53211", "libamdhip64.so.7", "libamdhip64.so"] {
+            assert_eq!(patch(name), None, "{name}");
         }
     }
 }

@@ -9,8 +9,8 @@ use crate::error::int;
 use crate::hip::{Span, SpanMut};
 use crate::{DataType, Error, Outcome, Result};
 
-/// `MIOPEN_CONVOLUTION_ATTRIB_MATH_TYPE`, `miopenMathDefault` and `miopenMathPedantic`, which ROCm 7
-/// added.
+/// `MIOPEN_CONVOLUTION_ATTRIB_MATH_TYPE`, `miopenMathDefault` and `miopenMathPedantic`, which came
+/// after ROCm 7.2.
 const MATH_TYPE: sys::miopenConvolutionAttrib_t = 3;
 const ALLOWS_TF32: i32 = 0;
 const PEDANTIC: i32 = 1;
@@ -116,6 +116,12 @@ impl ConvolutionShape<'_> {
     }
 }
 
+/// Releases that lack the attribute never use TF32, and print an error for each attempt. MIOpen's
+/// own version does not tell: it is 3.5.1 from ROCm 7.1 to 7.12.
+fn has_math_type(handle: &Handle) -> Result<bool> {
+    Ok(handle.stream().device().enter()?.numbers()? >= [7, 3, 0])
+}
+
 impl Convolution {
     /// Checks a shape, and creates its descriptors.
     pub fn new(handle: &Handle, shape: &ConvolutionShape) -> Result<Self> {
@@ -163,10 +169,10 @@ impl Convolution {
                 let attribute = sys::MIOPEN_CONVOLUTION_ATTRIB_DETERMINISTIC;
                 call!(library, miopenSetConvolutionAttribute(owned.raw, attribute, 1))?;
             }
-            if shape.dtype == DataType::F32 && library.version()? >= [3, 5, 0] {
-                // Releases that lack the attribute reject it, and never use TF32. Its default is
-                // meant to change, so it is set either way.
-                let math = if shape.tf32 { ALLOWS_TF32 } else { PEDANTIC };
+            if shape.dtype == DataType::F32 && has_math_type(handle)? {
+                // Its default is meant to change, so it is set either way. MIOpen's deterministic
+                // gradient is faulty in TF32.
+                let math = if shape.tf32 && !shape.deterministic { ALLOWS_TF32 } else { PEDANTIC };
                 let set = call!(library, miopenSetConvolutionAttribute(owned.raw, MATH_TYPE, math));
                 let _ = Outcome::of(set, &[sys::miopenStatusBadParm])?;
             }

@@ -51,8 +51,7 @@ impl Handle {
         calls: impl FnOnce(&Library, sys::miopenHandle_t) -> Result<T>,
     ) -> Result<T> {
         let raw = self.0.raw.lock();
-        self.0.stream.device().enter()?;
-        calls(&self.0.library, *raw)
+        self.0.stream.device().in_library(|| calls(&self.0.library, *raw))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use super::{Handle, sys};
+use super::{Handle, State, sys};
 use crate::error::int;
 use crate::hip::{Span, SpanMut};
 use crate::{DataType, Error, Outcome, Result};
@@ -32,6 +32,8 @@ pub struct GemmShape {
     pub rhs: Matrix,
     /// Forbids kernels that add with atomics.
     pub deterministic: bool,
+    /// Lets an `f32` product round its operands to TF32, on the GPUs where rocBLAS can.
+    pub tf32: bool,
 }
 
 /// A product that has been checked. An operand's span ends with its last element.
@@ -93,47 +95,100 @@ impl Gemm {
 
     /// Queues the product.
     pub fn run(&self, lhs: Span, rhs: Span, output: SpanMut) -> Result<()> {
-        let super::Inner { raw, library, stream, .. } = &*self.handle.0;
-        let Self { shape, storage, lens, .. } = *self;
+        let super::Inner { state, stream, errata, .. } = &*self.handle.0;
+        let Self { shape, lens, .. } = *self;
         let lhs = lhs.operand("lhs", stream, shape.dtype, lens[0])?;
         let rhs = rhs.operand("rhs", stream, shape.dtype, lens[1])?;
         let output = output.into_span().operand("the output", stream, shape.dtype, lens[2])?;
 
+        let at =
+            |base: *mut c_void, index: usize| base.wrapping_byte_add(index * shape.dtype.size());
+        let row_step = if shape.lhs.column_major { 1 } else { shape.lhs.leading };
+        let pieces = |all: usize| {
+            (0..all).step_by(errata.piece).map(move |first| (first, errata.piece.min(all - first)))
+        };
+        let mut state = state.lock();
+        stream.device().in_library(|| {
+            self.set_modes(&mut state)?;
+            for (matrix, matrices) in pieces(shape.batch) {
+                for (row, rows) in pieces(shape.m) {
+                    let operands = [
+                        at(lhs, matrix * shape.lhs.batch_stride + row * row_step),
+                        at(rhs, matrix * shape.rhs.batch_stride),
+                        at(output, (matrix * shape.m + row) * shape.n),
+                    ];
+                    // SAFETY: the piece is part of the product, which the checked operands cover.
+                    unsafe { self.queue(&state, operands, matrices, rows) }?;
+                }
+            }
+            Ok(())
+        })
+    }
+
+    fn set_modes(&self, state: &mut State) -> Result<()> {
+        let (library, shape) = (&self.handle.0.library, &self.shape);
+        let atomics = match shape.deterministic {
+            true => sys::rocblas_atomics_not_allowed,
+            false => sys::rocblas_atomics_allowed,
+        };
+        let math = match shape.tf32 {
+            true => sys::rocblas_xf32_xdl_math_op,
+            false => sys::rocblas_default_math,
+        };
+        // SAFETY: the handle is live and locked.
+        unsafe {
+            call!(library, rocblas_set_atomics_mode(state.raw, atomics))?;
+            if shape.dtype == DataType::F32 && state.math != math {
+                // A GPU without TF32 ignores the request.
+                call!(library, rocblas_set_math_mode(state.raw, math))?;
+                state.math = math;
+            }
+        }
+        Ok(())
+    }
+
+    /// Queues `rows` rows of `matrices` matrices.
+    ///
+    /// # Safety
+    /// The pointers are to the first elements of such a piece of this product's operands.
+    unsafe fn queue(
+        &self,
+        state: &State,
+        [lhs, rhs, output]: [*mut c_void; 3],
+        matrices: usize,
+        rows: usize,
+    ) -> Result<()> {
+        let super::Inner { library, errata, .. } = &*self.handle.0;
+        let Self { shape, storage, .. } = *self;
         // One has the compute type, and a zero of eight bytes serves for both.
         let (compute, one): (_, *const c_void) = match shape.dtype {
             DataType::F64 => (storage, std::ptr::from_ref(&1_f64).cast()),
             _ => (sys::rocblas_datatype_f32_r, std::ptr::from_ref(&1_f32).cast()),
         };
         let zero = std::ptr::from_ref(&0_f64).cast();
-        let atomics = match shape.deterministic {
-            true => sys::rocblas_atomics_not_allowed,
-            false => sys::rocblas_atomics_allowed,
-        };
+        let flags = if shape.dtype == DataType::F16 { errata.f16_flags } else { 0 };
         // `new` has checked that all of these fit.
-        let [batch, m, n, k] = [shape.batch, shape.m, shape.n, shape.k].map(|extent| extent as i32);
+        let [batch, m, n, k] = [matrices, rows, shape.n, shape.k].map(|extent| extent as i32);
         let steps = |side: Matrix| {
             (side.leading as i32, if batch == 1 { 0 } else { side.batch_stride as i64 })
         };
         let ((lhs_leading, lhs_stride), (rhs_leading, rhs_stride)) =
             (steps(shape.lhs), steps(shape.rhs));
-        let output_stride = i64::from(m) * i64::from(n);
+        let output_stride = (shape.m * shape.n) as i64;
 
-        let raw = raw.lock();
-        stream.device().enter()?;
         // rocBLAS is column-major, so it is asked for outputᵀ = rhsᵀ × lhsᵀ.
-        // SAFETY: the handle is locked, and each operand covers what these strides reach.
+        // SAFETY: the handle is locked, and the caller vouches for what these strides reach.
         #[rustfmt::skip]
         unsafe {
-            call!(library, rocblas_set_atomics_mode(*raw, atomics))?;
             call!(library, rocblas_gemm_strided_batched_ex(
-                *raw, shape.rhs.operation(), shape.lhs.operation(), n, m, k,
+                state.raw, shape.rhs.operation(), shape.lhs.operation(), n, m, k,
                 one,
                 rhs, storage, rhs_leading, rhs_stride,
                 lhs, storage, lhs_leading, lhs_stride,
                 zero,
                 output, storage, n, output_stride,
                 output, storage, n, output_stride,
-                batch, compute, sys::rocblas_gemm_algo_standard, 0, 0,
+                batch, compute, sys::rocblas_gemm_algo_standard, 0, flags,
             ))?;
         };
         Ok(())

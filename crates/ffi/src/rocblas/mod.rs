@@ -1,5 +1,6 @@
 //! rocBLAS: batched matrix products.
 
+mod errata;
 mod gemm;
 mod kernels;
 
@@ -10,6 +11,7 @@ use std::sync::Arc;
 pub use gemm::{Gemm, GemmShape, Matrix};
 use parking_lot::Mutex;
 
+use self::errata::Errata;
 use crate::bindings::rocblas as sys;
 use crate::hip::{Runtime, Stream};
 use crate::loader::{Soname, file_of};
@@ -59,10 +61,17 @@ impl Library {
 pub struct Handle(Arc<Inner>);
 
 struct Inner {
-    raw: Mutex<sys::rocblas_handle>,
+    state: Mutex<State>,
     library: Library,
     stream: Stream,
     missing_kernels: Option<String>,
+    errata: Errata,
+}
+
+struct State {
+    raw: sys::rocblas_handle,
+    /// Remembered, since asking for TF32 makes rocBLAS query the device's properties.
+    math: sys::rocblas_math_mode,
 }
 
 // SAFETY: a handle may move between threads, and the lock keeps its calls apart.
@@ -83,7 +92,9 @@ impl Handle {
         // SAFETY: the pointer is to a local.
         unsafe { call!(library, rocblas_create_handle(&mut raw)) }?;
         let (library, stream) = (library.clone(), stream.clone());
-        let inner = Inner { raw: Mutex::new(raw), library, stream, missing_kernels };
+        let state = Mutex::new(State { raw, math: sys::rocblas_default_math });
+        let errata = Errata::of(properties.architecture());
+        let inner = Inner { state, library, stream, missing_kernels, errata };
         // SAFETY: the handle is live, and keeps the stream alive.
         unsafe { call!(inner.library, rocblas_set_stream(raw, inner.stream.as_raw().cast())) }?;
         Ok(Self(Arc::new(inner)))
@@ -98,7 +109,7 @@ impl Handle {
 
 impl Drop for Inner {
     fn drop(&mut self) {
-        let raw = *self.raw.get_mut();
+        let raw = self.state.get_mut().raw;
         // SAFETY: this is the last owner, and the stream is idle.
         self.stream
             .release_when_idle(|_| unsafe { call!(self.library, rocblas_destroy_handle(raw)) });

@@ -4,5 +4,6 @@ mod convolution;
 mod fixture;
 mod fusion;
 mod layers;
+mod products;
 mod reference;
 mod runtime;

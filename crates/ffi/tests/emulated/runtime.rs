@@ -61,6 +61,7 @@ fn a_product_takes_transposed_and_repeated_matrices() -> Result<()> {
         lhs,
         rhs,
         deterministic: true,
+        tf32: false,
     };
     let (a, b, mut c) = (gpu.random(30 + 6 * 4 + 3, 1), gpu.random(35, 2), gpu.poisoned(30));
     supported(Gemm::new(&gpu.rocblas, shape)).run(

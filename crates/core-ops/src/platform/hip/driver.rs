@@ -12,6 +12,8 @@ pub enum Driver {
     Forbidden(String),
     /// There is a GPU.
     Ready,
+    /// There is only `/dev/dxg`, which WSL has whoever made the GPU.
+    Wsl,
 }
 
 impl Driver {
@@ -19,6 +21,9 @@ impl Driver {
     pub fn inspect(root: &Path) -> Self {
         // A container sees its host's topology, also when it was given no GPU.
         let entry = root.join("dev/kfd");
+        if !entry.exists() && root.join("dev/dxg").exists() {
+            return Self::Wsl;
+        }
         if !entry.exists() || !has_gpu_node(&root.join("sys/class/kfd/kfd/topology/nodes")) {
             return Self::NoGpu;
         }
@@ -43,6 +48,14 @@ fn has_gpu_node(nodes: &Path) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn wsl_is_known_by_its_own_device_file() {
+        let root = tempfile::tempdir().unwrap();
+        fs::create_dir(root.path().join("dev")).unwrap();
+        fs::write(root.path().join("dev/dxg"), "").unwrap();
+        assert_eq!(Driver::inspect(root.path()), Driver::Wsl);
+    }
 
     #[test]
     fn a_gpu_needs_both_a_node_and_the_device_file() {

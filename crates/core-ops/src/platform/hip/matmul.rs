@@ -16,10 +16,10 @@ pub fn plan(
     let [lhs, rhs] = [lhs, rhs].map(|MatrixLayout { column_major, leading, batch_stride }| {
         Matrix { column_major, leading, batch_stride }
     });
-    let (dtype, deterministic) = (data_type(dtype), options.deterministic);
+    let (dtype, deterministic, tf32) = (data_type(dtype), options.deterministic, options.tf32);
     let gemm = supported!(Gemm::new(
         handle,
-        GemmShape { dtype, batch, m, n, k, lhs, rhs, deterministic }
+        GemmShape { dtype, batch, m, n, k, lhs, rhs, deterministic, tf32 }
     )?);
     planner.untried(0, move |memory: &Memory| {
         gemm.run(memory.read(Role::Input), memory.read(Role::Weight), memory.write(Role::Output))

@@ -22,6 +22,9 @@ use self::driver::Driver;
 use super::{Platform, Presence, RawStream};
 use crate::{Error, Result};
 
+const WSL_NEEDS: &str = "Under WSL an AMD GPU needs AMD's Windows driver, ROCm with librocdxg, and \
+    before ROCm 7.13 HSA_ENABLE_DXG_DETECTION=1";
+
 static SEARCH_HINTS: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 
 /// Adds a folder that may hold ROCm's libraries. It is searched after those that the environment
@@ -102,6 +105,17 @@ fn find(search: &SearchPath, driver: &Driver) -> Result<Found> {
             return Err(unusable(&format_args!("{reason}; and {error}")));
         }
         (Err(error), Driver::Ready) => return Err(unusable(&error)),
+        // Other packages pull in HIP, but whoever installs MIOpen in WSL means to use an AMD GPU.
+        (Ok((_, hip)), Driver::Wsl)
+            if !is_hiding_gpus() && miopen::Library::load(search, &hip).is_ok() =>
+        {
+            let cause = "ROCm is installed, but the HIP runtime sees no GPU";
+            return Err(Error::Library(format!("{cause}. {WSL_NEEDS}")));
+        }
+        (Err(error), Driver::Wsl) => match error {
+            ffi::Error::Load { .. } => format!("no usable libamdhip64. {WSL_NEEDS}"),
+            _ => format!("{error}. {WSL_NEEDS}"),
+        },
         (Ok(_), _) => "the HIP runtime sees no GPU".into(),
         (Err(ffi::Error::Load { .. }), Driver::NoGpu) => {
             "no AMD GPU behind /dev/kfd, and no usable libamdhip64".into()
@@ -109,6 +123,11 @@ fn find(search: &SearchPath, driver: &Driver) -> Result<Found> {
         (Err(error), Driver::NoGpu) => format!("no AMD GPU behind /dev/kfd, and {error}"),
     };
     Ok(Found::Absent(absent))
+}
+
+fn is_hiding_gpus() -> bool {
+    let variables = ["HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"];
+    variables.iter().any(|name| std::env::var_os(name).is_some())
 }
 
 impl From<ffi::Error> for Error {
@@ -126,10 +145,32 @@ mod tests {
     use super::*;
 
     #[test]
+    fn under_wsl_a_whole_install_that_sees_no_gpu_is_an_error() {
+        let folder = tempfile::tempdir().unwrap();
+        let names = include_str!("../../../../ffi/allowlist.txt").lines();
+        let names = names.filter(|line| line.starts_with(char::is_alphabetic));
+        let source: String = names.map(|name| format!("int {name}() {{ return 0; }}\n")).collect();
+        std::fs::write(folder.path().join("all.c"), source).unwrap();
+        let mut cc = std::process::Command::new("cc");
+        cc.current_dir(&folder).args(["-shared", "-fPIC", "all.c", "-o", "libamdhip64.so"]);
+        assert!(cc.status().unwrap().success());
+
+        let search = SearchPath::only([folder.path().into()]);
+        assert!(matches!(find(&search, &Driver::Wsl), Ok(Found::Absent(_))));
+        std::os::unix::fs::symlink("libamdhip64.so", folder.path().join("libMIOpen.so")).unwrap();
+        assert!(matches!(find(&search, &Driver::NoGpu), Ok(Found::Absent(_))));
+        let found = find(&search, &Driver::Wsl);
+        let is_error = matches!(found, Err(Error::Library(why)) if why.contains("Under WSL"));
+        assert_eq!(is_error, !is_hiding_gpus());
+    }
+
+    #[test]
     fn missing_libraries_are_an_error_only_beside_a_gpu() {
         let empty = tempfile::tempdir().unwrap();
         let search = SearchPath::only([empty.path().into()]);
         assert!(matches!(find(&search, &Driver::NoGpu), Ok(Found::Absent(_))));
+        let wsl = find(&search, &Driver::Wsl);
+        assert!(matches!(wsl, Ok(Found::Absent(reason)) if reason.contains("Under WSL")));
 
         let message = |driver| match find(&search, &driver) {
             Err(Error::Library(message)) => message,

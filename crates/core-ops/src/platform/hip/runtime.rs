@@ -49,6 +49,18 @@ impl HipRuntime {
     }
 }
 
+/// Why the driver's graphs cannot be trusted in this [release](hip::Runtime::release) of HIP.
+#[cfg_attr(not(test), expect(dead_code, reason = "the capabilities are to ask it"))]
+pub(super) fn graph_fault(release: [usize; 3]) -> Option<&'static str> {
+    if release < [7, 0, 2] {
+        Some("before ROCm 7.0.2, a HIP graph drops the partial last block of MIOpen's launches")
+    } else if ([7, 2, 0]..[7, 2, 4]).contains(&release) {
+        Some("in ROCm 7.2.0 to 7.2.3, HIP graphs give corrupt results in some processes")
+    } else {
+        None
+    }
+}
+
 impl Runtime for HipRuntime {
     fn properties(&self) -> &Properties {
         &self.properties
@@ -186,5 +198,20 @@ impl Transfer for hip::Stream {
     unsafe fn to_host(&self, target: *mut u8, source: DevicePtr, bytes: usize) -> Result<()> {
         // SAFETY: the caller's contract is the same.
         Ok(unsafe { self.copy_to_host(target, source, bytes) }?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn graphs_are_distrusted_in_two_ranges_of_releases() {
+        for faulty in [[6, 4, 3], [7, 0, 1], [7, 2, 0], [7, 2, 3]] {
+            assert!(graph_fault(faulty).is_some(), "{faulty:?}");
+        }
+        for sound in [[7, 0, 2], [7, 1, 0], [7, 2, 4], [7, 13, 0]] {
+            assert_eq!(graph_fault(sound), None, "{sound:?}");
+        }
     }
 }

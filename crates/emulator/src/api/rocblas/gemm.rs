@@ -6,7 +6,7 @@ use std::{env, fs, process};
 
 use super::{
     ATOMICS_ALLOWED, INTERNAL_ERROR, INVALID_HANDLE, INVALID_POINTER, INVALID_SIZE, INVALID_VALUE,
-    NOT_IMPLEMENTED, POINTER_MODE_HOST, SUCCESS, Status, handles,
+    NOT_IMPLEMENTED, POINTER_MODE_HOST, SUCCESS, Status, faults, handles,
 };
 use crate::config::Config;
 use crate::device::{self, Handle, Memory, Ordinal, Work};
@@ -103,7 +103,7 @@ unsafe extern "C" fn rocblas_gemm_strided_batched_ex(
     beta: usize,
     c: usize, c_type: c_int, c_leading: c_int, c_stride: i64,
     d: usize, d_type: c_int, d_leading: c_int, d_stride: i64,
-    batches: c_int, compute_type: c_int, _algorithm: c_int, _solution: i32, _flags: u32,
+    batches: c_int, compute_type: c_int, _algorithm: c_int, _solution: i32, flags: u32,
 ) -> Status {
     let submit = || {
         let settings = *handles().get(handle).map_err(|_| INVALID_HANDLE)?;
@@ -132,13 +132,15 @@ unsafe extern "C" fn rocblas_gemm_strided_batched_ex(
             _ => Ok(Scalar::Device(address)),
         };
         let (alpha, beta) = (scalar(alpha)?, scalar(beta)?);
-        let gemm = Box::new(Gemm { a, b, c, d, depth, batches, alpha, beta, compute });
+        let precision = faults::precision(a.element, settings.math_mode, flags);
+        let mut gemm = Box::new(Gemm { a, b, c, d, depth, batches, alpha, beta, compute, precision });
         check_types(&gemm)?;
         let mut device = device::current();
         check_memory(&gemm, &device.memory).map_err(|_| INVALID_POINTER)?;
         for user in [Ordinal::current(), device.streams.owner(settings.stream).map_err(|_| INVALID_VALUE)?] {
             settings.owner.require(user, "a rocBLAS handle", Error::InvalidHandle).map_err(|_| INVALID_HANDLE)?;
         }
+        faults::drop_workgroups(&mut gemm);
         device.compute(settings.stream, Work::Gemm(gemm)).map_err(|_| INVALID_VALUE)
     };
     submit().err().unwrap_or(SUCCESS)

@@ -1,5 +1,6 @@
 //! rocBLAS handles and their settings.
 
+mod faults;
 mod gemm;
 
 use std::ffi::{CStr, c_char, c_int};
@@ -21,6 +22,8 @@ const INVALID_VALUE: Status = 11;
 
 const POINTER_MODE_HOST: c_int = 0;
 const ATOMICS_ALLOWED: c_int = 1;
+const DEFAULT_MATH: c_int = 0;
+const XF32_MATH: c_int = 1;
 const VERSION: &CStr = c"4.4.1.emulated";
 
 #[derive(Clone, Copy)]
@@ -29,6 +32,7 @@ struct Settings {
     stream: Handle,
     pointer_mode: c_int,
     atomics_mode: c_int,
+    math_mode: c_int,
 }
 
 fn handles() -> MutexGuard<'static, Handles<Settings>> {
@@ -51,6 +55,7 @@ extern "C" fn rocblas_create_handle(handle: Out<Handle>) -> Status {
         stream: NULL_STREAM,
         pointer_mode: POINTER_MODE_HOST,
         atomics_mode: ATOMICS_ALLOWED,
+        math_mode: DEFAULT_MATH,
     };
     put(handle, handles().insert(settings))
 }
@@ -81,6 +86,7 @@ settings! {
     stream: Handle, rocblas_get_stream, rocblas_set_stream;
     pointer_mode: c_int, rocblas_get_pointer_mode, rocblas_set_pointer_mode;
     atomics_mode: c_int, rocblas_get_atomics_mode, rocblas_set_atomics_mode;
+    math_mode: c_int, rocblas_get_math_mode, rocblas_set_math_mode;
 }
 
 #[unsafe(no_mangle)]
