@@ -4,6 +4,8 @@ use anyhow::Result;
 use burn_miopen_core::platform::{Format, Search};
 use burn_miopen_core::{DType, Device, Settings};
 
+use super::replay;
+use super::report::Pass;
 use crate::driver::Job;
 use crate::trial::{Bench, Procedure, Report, general};
 
@@ -24,6 +26,7 @@ enum Work {
     /// A `driver` line.
     Line(&'static str),
     General(fn(&mut Bench) -> Result<()>, DType),
+    Replay,
 }
 
 const fn direct(name: &'static str, run: fn(&mut Bench) -> Result<()>, dtype: DType) -> Check {
@@ -56,6 +59,7 @@ pub const CHECKS: &[Check] = &[
         Need::Never,
         "conv -n 2 -c 8 -H 12 -W 12 -k 16 -p 1 -q 1 -S 0 -F 1 -b 1 -J 1",
     ),
+    Check { name: "graph replay", work: Work::Replay, need: Need::Never },
 ];
 
 impl Check {
@@ -80,19 +84,38 @@ impl Check {
         Some(format!("{line}{layout} -i 2"))
     }
 
-    pub fn run(&self, index: usize, mut settings: Settings, format: Format) -> Result<Vec<Report>> {
+    pub fn run(&self, index: usize, mut settings: Settings, format: Format) -> Result<Vec<Pass>> {
         // Any other search could take minutes.
         settings.plans.search = Search::Immediate;
-        let Work::General(run, dtype) = self.work else {
-            let line = self.line(format).expect("the work is a line");
-            let words: Vec<_> = line.split(' ').map(String::from).collect();
-            return Job::parse(&words)?.run(index, settings);
+        let reports = match self.work {
+            Work::Line(_) => {
+                let line = self.line(format).expect("the work is a line");
+                let words: Vec<_> = line.split(' ').map(String::from).collect();
+                Job::parse(&words)?.run(index, settings)?
+            }
+            Work::General(run, dtype) => {
+                let device = Device::open(index, settings)?;
+                let procedure = Procedure {
+                    iterations: 1,
+                    verify: true,
+                    time: false,
+                    wall: false,
+                    graph: false,
+                };
+                let mut bench = Bench::new(&device, dtype, procedure);
+                run(&mut bench)?;
+                bench.into_reports()
+            }
+            Work::Replay => return Ok(vec![replay::check(&Device::open(index, settings)?)]),
         };
-        let device = Device::open(index, settings)?;
-        let procedure =
-            Procedure { iterations: 1, verify: true, time: false, wall: false, graph: false };
-        let mut bench = Bench::new(&device, dtype, procedure);
-        run(&mut bench)?;
-        Ok(bench.into_reports())
+        Ok(reports.into_iter().map(pass).collect())
     }
+}
+
+fn pass(report: Report) -> Pass {
+    let outcome = match report.outcome {
+        Ok(outcome) => Ok(outcome.error.expect("every check verifies").0),
+        Err(error) => Err(format!("{error:#}")),
+    };
+    Pass { name: report.pass.into(), route: report.route, outcome }
 }

@@ -11,6 +11,7 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::advice;
 use super::probe::Step;
 
 /// The hidden option that gives a child its steps.
@@ -54,11 +55,13 @@ pub struct Supervisor {
     has_hung: bool,
     /// Once known, so that no later child looks for one and announces it again.
     pub platform: Option<String>,
+    /// The first line that a child printed which explains why a kernel did not build.
+    pub clue: Option<String>,
 }
 
 impl Supervisor {
     pub fn new(limit: Duration) -> Self {
-        Self { limit, has_hung: false, platform: None }
+        Self { limit, has_hung: false, platform: None, clue: None }
     }
 
     pub fn ask_one<T: DeserializeOwned>(&mut self, step: Step) -> Result<Result<T, Fault>> {
@@ -123,7 +126,7 @@ impl Supervisor {
 
     /// Passes everything else on to stderr. With no answer, it returns the last of those lines.
     fn next_answer(
-        &self,
+        &mut self,
         lines: &Receiver<String>,
     ) -> Result<String, (RecvTimeoutError, VecDeque<String>)> {
         let (start, mut last_words) = (Instant::now(), VecDeque::new());
@@ -137,6 +140,9 @@ impl Supervisor {
                 line.split_once(MARK).map_or((&*line, None), |it| (it.0, Some(it.1)));
             if !noise.trim().is_empty() {
                 eprintln!("{noise}");
+                if self.clue.is_none() && advice::is_clue(noise) {
+                    self.clue = Some(noise.trim().to_owned());
+                }
                 last_words.drain(..last_words.len().saturating_sub(LINES_QUOTED - 1));
                 last_words.push_back(noise.to_owned());
             }

@@ -6,6 +6,7 @@ mod advice;
 mod checks;
 mod child;
 mod probe;
+mod replay;
 mod report;
 mod settings;
 mod text;
@@ -110,7 +111,11 @@ impl Doctor {
         layout.map_or(Ok(()), |layout| self.check(layout))
     }
 
-    fn problem(&mut self, subject: &str, cause: String) {
+    fn problem(&mut self, subject: &str, mut cause: String) {
+        // MIOpen's status says only that something failed. Its compiler says what.
+        if let (advice::MIOPEN, Some(clue)) = (advice::fix(&cause), &self.children.clue) {
+            cause = format!("{cause}\n> {clue}");
+        }
         let fix = advice::fix(&cause);
         report::add(&mut self.report.problems, subject, cause, fix);
     }

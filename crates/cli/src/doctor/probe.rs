@@ -96,16 +96,7 @@ fn mapped_library(label: &str) -> Library {
 fn check(number: usize, device: usize, format: Format) -> Result<Vec<Pass>> {
     // Stored kernels and verdicts would hide a compiler or a plan that has broken since.
     let settings = Settings { cache_dir: None, ..crate::trial::settings()? };
-    let reports = CHECKS[number].run(device, settings, format)?;
-    let passes = reports.into_iter().map(|report| Pass {
-        name: report.pass.into(),
-        route: report.route,
-        outcome: match report.outcome {
-            Ok(outcome) => Ok(outcome.error.expect("every check verifies").0),
-            Err(error) => Err(format!("{error:#}")),
-        },
-    });
-    Ok(passes.collect())
+    CHECKS[number].run(device, settings, format)
 }
 
 #[cfg(test)]

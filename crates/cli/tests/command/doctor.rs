@@ -16,6 +16,7 @@ fn a_sound_machine_passes_every_check() {
         "activation, forward",
         "fused convolution, inference",
         "graph replay, forward",
+        "graph replay, changing inputs",
     ] {
         let check = named(&report["checks"], name);
         assert!(check["error"].as_f64().unwrap() < 1e-4 && check["route"] != "", "{check}");

@@ -9,17 +9,25 @@ use crate::program::{assert_says, doctor, named};
 
 const PATIENT: &str = "--timeout 600";
 
-/// A report from behind a rocBLAS whose `function` has this body.
-fn with_rocblas(function: &str, body: &str, options: &str) -> Value {
+/// A report from behind a `library` whose `function` has this body.
+fn with_library(library: &str, function: &str, body: &str, options: &str) -> Value {
     let (folder, usual) =
         (tempfile::tempdir().unwrap(), env::var("BURN_MIOPEN_LIBRARY_PATH").unwrap());
     let source = format!(
         "#include <stdio.h>\n#include <stdlib.h>\n#include <unistd.h>\nint {function}() {{ {body} }}"
     );
-    std::fs::write(folder.path().join("rocblas.c"), source).unwrap();
+    std::fs::write(folder.path().join("front.c"), source).unwrap();
+    let mut files = std::fs::read_dir(&usual).unwrap().map(|entry| entry.unwrap().path());
+    let original = files.find(|file| file.to_string_lossy().contains(&format!("/{library}.so.")));
     let mut compile = Command::new("cc");
-    compile.current_dir(&folder).args(["-shared", "-fPIC", "rocblas.c", "-o", "librocblas.so.5"]);
-    compile.args(["-Wl,--no-as-needed", &format!("{usual}/librocblas.so.4")]);
+    compile.current_dir(&folder).args([
+        "-shared",
+        "-fPIC",
+        "front.c",
+        "-o",
+        &format!("{library}.so"),
+    ]);
+    compile.arg("-Wl,--no-as-needed").arg(original.unwrap());
     assert!(compile.status().unwrap().success());
     let path = format!("{}:{usual}", folder.path().display());
     doctor(options, &[("BURN_MIOPEN_LIBRARY_PATH", &path)], 1)
@@ -29,7 +37,7 @@ fn with_rocblas(function: &str, body: &str, options: &str) -> Value {
 fn an_abort_in_rocblas_fails_its_checks_and_no_other() {
     let abort =
         r#"puts("rocBLAS error: Cannot read TensileLibrary.dat"); fflush(stdout); abort();"#;
-    let report = with_rocblas("rocblas_gemm_strided_batched_ex", abort, PATIENT);
+    let report = with_library("librocblas", "rocblas_gemm_strided_batched_ex", abort, PATIENT);
     let problem = &report["problems"][0];
     assert_eq!(problem["subjects"], json!(["matmul", "matmul f16"]));
     assert_says(&problem["cause"], "SIGABRT");
@@ -52,7 +60,8 @@ fn an_abort_in_rocblas_fails_its_checks_and_no_other() {
 
 #[test]
 fn a_hang_is_reported() {
-    let report = with_rocblas("rocblas_create_handle", "for (;;) pause();", "--timeout 2");
+    let report =
+        with_library("librocblas", "rocblas_create_handle", "for (;;) pause();", "--timeout 2");
     assert_eq!(report["problems"][0]["cause"], "no answer within 2 s");
     assert_says(&report["problems"][0]["fix"], "--timeout");
 }
@@ -85,4 +94,29 @@ fn a_miopen_that_cannot_build_its_kernels_is_one_problem() {
     assert_says(&problem["subjects"], "batch norm, training");
     assert_says(&problem["subjects"], "activation, forward");
     assert_says(&problem["fix"], "MIOpen probably cannot build its kernels");
+}
+
+#[test]
+fn the_reason_why_miopens_norm_does_not_build_decides_the_fix() {
+    for (message, fix) in [
+        ("miopen_type_traits.hpp:151:10: fatal error: 'type_traits' file not found", "g++"),
+        ("<inline asm>:14:20: error: not a valid operand.", "assembly"),
+    ] {
+        let fail = format!(r#"fputs("{message}\n", stderr); return 7;"#);
+        let function = "miopenBatchNormalizationForwardTraining";
+        let problem = &with_library("libMIOpen", function, &fail, PATIENT)["problems"][0];
+        assert_says(&problem["subjects"], "batch norm, training");
+        assert_says(&problem["cause"], message);
+        assert_says(&problem["fix"], fix);
+    }
+}
+
+#[test]
+fn a_graph_that_drops_partial_blocks_is_a_problem() {
+    let variables =
+        [("BURN_MIOPEN_EMULATOR_HIP_VERSION", "6.4.43484"), ("BURN_MIOPEN_DRIVER_GRAPHS", "on")];
+    let report = doctor(PATIENT, &variables, 1);
+    let problems = report["problems"].as_array().unwrap();
+    let problem = problems.iter().find(|it| it["subjects"][0] == "graph replay, changing inputs");
+    assert_says(&problem.unwrap()["fix"], "BURN_MIOPEN_DRIVER_GRAPHS=off");
 }
