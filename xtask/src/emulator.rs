@@ -12,33 +12,34 @@ use std::{env, thread};
 use anyhow::{Context, Result, ensure};
 
 use crate::process::{cargo, command, output, target_folder};
-use crate::sysroot::{self, Sysroot};
+use crate::release::Release;
+use crate::sysroot::{self, Sysroot, databases};
 
-pub const ARCHITECTURES: [&str; 5] = ["gfx90a", "gfx942", "gfx1030", "gfx1100", "gfx1201"];
 /// MIOpen has convolution fusion for it, and needs no inline assembly.
 pub const DEFAULT_ARCH: &str = "gfx1030";
 
 const LIBRARY: &str = "libburn_miopen_emulator.so";
-/// The libraries that the emulator stands in for.
-const STAND_INS: [&str; 3] = ["libamdhip64.so.6", "libhiprtc.so.6", "librocblas.so.4"];
-/// The symbol versions that programs linked against HIP ask for.
-const HIP_VERSIONS: [&str; 4] = ["hip_4.2", "hip_5.5", "hip_6.0", "hip_6.1"];
+/// The symbol versions that programs linked against HIP and comgr ask for.
+const SYMBOL_VERSIONS: [&str; 6] =
+    ["hip_4.2", "hip_5.5", "hip_6.0", "hip_6.1", "amd_comgr_1.8", "amd_comgr_2.0"];
 
 pub struct Emulator {
     sysroot: Sysroot,
+    databases: PathBuf,
     /// Named after the emulator's build and the packages, so a change to either empties the caches.
     install: PathBuf,
 }
 
 impl Emulator {
-    pub fn prepare() -> Result<Self> {
+    pub fn prepare(release: Release) -> Result<Self> {
         #[cfg(target_arch = "x86_64")]
         ensure!(is_x86_feature_detected!("avx2"), "the emulator needs a CPU with AVX2");
         let (sysroot, library) = thread::scope(|scope| {
             let library = scope.spawn(build);
-            (Sysroot::prepare(&[]), library.join().expect("building does not panic"))
+            (Sysroot::of(release, &[]), library.join().expect("building does not panic"))
         });
         let (sysroot, library) = (sysroot?, library?);
+        let databases = databases::prepare(&sysroot.home)?;
 
         let mut hasher = DefaultHasher::new();
         hasher.write(&library);
@@ -48,7 +49,7 @@ impl Emulator {
         if !install.join("lib").exists() {
             install_libraries(&install, &library, &sysroot)?;
         }
-        Ok(Self { sysroot, install })
+        Ok(Self { sysroot, databases, install })
     }
 
     /// The value of `BURN_MIOPEN_CACHE_DIR` on the emulator.
@@ -68,20 +69,19 @@ impl Emulator {
         }
         // MIOpen's caches fill with x86 code here, so the user's own are never used.
         let miopen_cache = self.install.join(arch).join("miopen");
-        let implicit_gemm = "MIOPEN_DEBUG_CONV_IMPLICIT_GEMM";
         vec![
             ("LD_PRELOAD", preload),
             ("BURN_MIOPEN_PLATFORM", "hip".into()),
             ("BURN_MIOPEN_LIBRARY_PATH", libraries.into()),
             ("BURN_MIOPEN_CACHE_DIR", self.kernel_cache(arch).into()),
             ("BURN_MIOPEN_EMULATOR_ARCH", arch.into()),
+            ("BURN_MIOPEN_EMULATOR_ROCM", self.sysroot.release.major().to_string().into()),
+            ("BURN_MIOPEN_EMULATOR_DATABASES", self.databases.clone().into()),
             ("BURN_MIOPEN_EMULATOR_SYSROOT", self.sysroot.root.clone().into()),
             ("BURN_MIOPEN_EMULATOR_LLVM", self.sysroot.llvm.clone().into()),
             ("BURN_MIOPEN_EMULATOR_INSTALL", self.install.clone().into()),
             ("MIOPEN_CUSTOM_CACHE_DIR", miopen_cache.clone().into()),
             ("MIOPEN_USER_DB_PATH", miopen_cache.into()),
-            // These solvers use buffer instructions and inline assembly.
-            (implicit_gemm, env::var_os(implicit_gemm).unwrap_or("0".into())),
         ]
     }
 
@@ -118,9 +118,9 @@ fn install_libraries(install: &Path, library: &[u8], sysroot: &Sysroot) -> Resul
     fs::write(folder.join(LIBRARY), library)?;
     fs::write(
         folder.join("versions"),
-        HIP_VERSIONS.map(|name| format!("{name} {{}};\n")).concat(),
+        SYMBOL_VERSIONS.map(|name| format!("{name} {{}};\n")).concat(),
     )?;
-    for name in STAND_INS {
+    for &name in sysroot.release.stand_ins() {
         let mut link = Command::new("ld");
         link.current_dir(folder).args([
             "-shared",

@@ -4,6 +4,7 @@ mod bindings;
 mod compile_kernels;
 mod emulator;
 mod process;
+mod release;
 mod sysroot;
 mod test_miopen;
 
@@ -15,11 +16,17 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 
-use emulator::{ARCHITECTURES, DEFAULT_ARCH, Emulator};
+use emulator::{DEFAULT_ARCH, Emulator};
+use release::Release;
 use sysroot::Sysroot;
 
 fn cli() -> Command {
-    let arch = Arg::new("arch").long("arch").value_name("ARCH").value_parser(ARCHITECTURES);
+    let arch = Arg::new("arch")
+        .long("arch")
+        .value_name("ARCH")
+        .value_parser(Release::NEWEST.architectures());
+    let rocm = Arg::new("rocm").long("rocm").value_name("6|7").value_parser(Release::parse);
+    let one_rocm = rocm.clone().default_value("6").help("The release of ROCm");
     let rest = |name| {
         Arg::new("rest").value_name(name).num_args(1..).value_parser(value_parser!(OsString))
     };
@@ -43,6 +50,7 @@ fn cli() -> Command {
         .subcommand(
             Command::new("emulate")
                 .about("Run a program on the emulated AMD device, under the real MIOpen")
+                .arg(one_rocm.clone())
                 .arg(arch.clone().default_value(DEFAULT_ARCH).help("The GPU to report"))
                 .arg(
                     rest("PROGRAM")
@@ -54,12 +62,14 @@ fn cli() -> Command {
         .subcommand(
             Command::new("test-miopen")
                 .about("Run the test suite on the emulated device")
+                .arg(rocm.clone().help("Run everything on this release of ROCm [default: 6]"))
                 .arg(arch.action(ArgAction::Append).help("Run everything on this GPU; repeatable"))
                 .arg(rest("TEST ARGS").last(true).help("Passed to each test binary")),
         )
         .subcommand(
             Command::new("compile-kernels")
-                .about("Compile generated kernels for five AMD GPUs with the real hiprtc")
+                .about("Compile generated kernels for each AMD GPU with the real hiprtc")
+                .arg(rocm.help("Use only this release of ROCm [default: both]"))
                 .arg(
                     Arg::new("all")
                         .long("all")
@@ -76,12 +86,14 @@ fn cli() -> Command {
         .subcommand(
             Command::new(compile_kernels::WORKER)
                 .hide(true)
+                .arg(one_rocm.clone())
                 .arg(Arg::new("arch").required(true))
                 .arg(paths.num_args(1..)),
         )
         .subcommand(
             Command::new("sysroot")
                 .about("Unpack MIOpen and further Debian packages, and print the folder")
+                .arg(one_rocm)
                 .arg(Arg::new("packages").value_name("PACKAGE").num_args(1..)),
         )
 }
@@ -91,25 +103,33 @@ fn values<T: Clone + Send + Sync + 'static>(matches: &ArgMatches, name: &str) ->
 }
 
 fn run(name: &str, matches: &ArgMatches) -> Result<()> {
+    let chosen_release = || matches.get_one::<Release>("rocm").copied();
+    let release = || chosen_release().expect("has a default");
     match name {
         "bindings" if matches.get_flag("check") => bindings::check(&values(matches, "includes")),
         "bindings" => bindings::write(&values(matches, "includes")),
         "emulate" => {
             let arch = matches.get_one::<String>("arch").expect("has a default");
             let words: Vec<OsString> = values(matches, "rest");
-            let error = Emulator::prepare()?.command(arch, &words[0])?.args(&words[1..]).exec();
+            release().require(arch)?;
+            let error =
+                Emulator::prepare(release())?.command(arch, &words[0])?.args(&words[1..]).exec();
             Err(error).with_context(|| format!("cannot run {}", words[0].display()))
         }
-        "test-miopen" => test_miopen::run(&values(matches, "arch"), &values(matches, "rest")),
-        "compile-kernels" => {
-            compile_kernels::run(matches.get_one("paths"), matches.get_flag("all"))
+        "test-miopen" => {
+            test_miopen::run(chosen_release(), &values(matches, "arch"), &values(matches, "rest"))
         }
+        "compile-kernels" => compile_kernels::run(
+            chosen_release(),
+            matches.get_one("paths"),
+            matches.get_flag("all"),
+        ),
         compile_kernels::WORKER => {
             let arch = matches.get_one::<String>("arch").expect("is required");
-            compile_kernels::work(arch, &values(matches, "paths"))
+            compile_kernels::work(release(), arch, &values(matches, "paths"))
         }
         "sysroot" => {
-            println!("{}", Sysroot::prepare(&values(matches, "packages"))?.root.display());
+            println!("{}", Sysroot::of(release(), &values(matches, "packages"))?.root.display());
             Ok(())
         }
         _ => unreachable!("clap knows the commands"),

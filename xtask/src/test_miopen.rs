@@ -6,51 +6,69 @@ use anyhow::{Context, Result, ensure};
 
 use crate::emulator::{DEFAULT_ARCH, Emulator};
 use crate::process::cargo;
+use crate::release::Release;
 
 /// Its waves are 64 lanes wide, where the default architecture's are 32.
-const WIDE_ARCH: &str = "gfx90a";
+const WIDE_ARCH: &str = "gfx942";
 
 /// Those of a test binary.
 const FLAGS_WITH_VALUES: [&str; 4] = ["--skip", "--test-threads", "--color", "--format"];
 
-/// Cargo's choice of targets, and a filter on test names.
-type Selection = (&'static [&'static str], Option<&'static str>);
+/// Cargo's choice of targets, and filters on test names.
+type Selection = (&'static [&'static str], &'static [&'static str]);
 
 /// The targets that plain `cargo test` runs, then those marked `test = false` for want of a device.
-const EVERYTHING: [Selection; 2] = [(&[], None), (&["--test", "emulated"], None)];
-/// What the width of a wave can change: every kernel of ours, and the emulator's own handling.
+const EVERYTHING: [Selection; 2] = [(&[], &[]), (&["--test", "emulated"], &[])];
+/// What the release and the width of a wave can change: every kernel, and MIOpen's choices.
 const KERNELS: [Selection; 2] =
-    [(&["--test", "conformance"], None), (&["--test", "emulated"], Some("kernel"))];
+    [(&["--test", "conformance"], &[]), (&["--test", "emulated"], &["kernel", "real_card"])];
 
-pub fn run(architectures: &[String], arguments: &[OsString]) -> Result<()> {
-    let emulator = Emulator::prepare()?;
-    let mut passes: Vec<_> = architectures.iter().map(|arch| (&**arch, EVERYTHING)).collect();
-    if passes.is_empty() {
-        passes.push((DEFAULT_ARCH, EVERYTHING));
-        // A test matches any of several filters, so ours would widen the caller's choice.
-        if !has_filter(arguments) {
-            passes.push((WIDE_ARCH, KERNELS));
-        }
-    }
+type Pass<'a> = (Release, &'a str, [Selection; 2]);
+
+pub fn run(
+    release: Option<Release>,
+    architectures: &[String],
+    arguments: &[OsString],
+) -> Result<()> {
+    let passes = passes(release, architectures, arguments);
+    passes.iter().try_for_each(|(release, arch, _)| release.require(arch))?;
 
     let mut failed = Vec::new();
-    for (arch, selections) in passes {
-        eprintln!("Testing on an emulated {arch}");
+    for (release, arch, selections) in passes {
+        let emulator = Emulator::prepare(release)?;
+        eprintln!("Testing on an emulated {arch} under {release}");
         let mut all_passed = true;
-        for (targets, filter) in selections {
+        for (targets, filters) in selections {
             let mut test = cargo();
             test.args(["test", "--workspace", "--no-fail-fast"]).args(targets);
             test.args(["--features", "burn-miopen-cli/serve,burn-miopen-examples/pretrained"]);
             test.arg("--config").arg(runner(&emulator, arch));
-            test.arg("--").args(arguments).args(filter);
+            test.arg("--").args(arguments).args(filters);
             all_passed &= test.status().context("cannot run cargo")?.success();
         }
         if !all_passed {
-            failed.push(arch);
+            failed.push(format!("{arch} under {release}"));
         }
     }
     ensure!(failed.is_empty(), "tests failed on the emulated {}", failed.join(" and "));
     Ok(())
+}
+
+fn passes<'a>(
+    release: Option<Release>,
+    architectures: &'a [String],
+    arguments: &[OsString],
+) -> Vec<Pass<'a>> {
+    let everything = |arch| (release.unwrap_or_default(), arch, EVERYTHING);
+    if !architectures.is_empty() {
+        return architectures.iter().map(String::as_str).map(everything).collect();
+    }
+    let mut passes = vec![everything(DEFAULT_ARCH)];
+    // A test matches any of several filters, so ours would widen the caller's choice.
+    if release.is_none() && !has_filter(arguments) {
+        passes.push((Release::Seven, WIDE_ARCH, KERNELS));
+    }
+    passes
 }
 
 fn has_filter(arguments: &[OsString]) -> bool {
@@ -76,6 +94,16 @@ fn runner(emulator: &Emulator, arch: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_run_that_chooses_nothing_covers_both_releases() {
+        let (six, seven) = (Release::Six, Release::Seven);
+        let both = [(six, DEFAULT_ARCH, EVERYTHING), (seven, WIDE_ARCH, KERNELS)];
+        assert_eq!(passes(None, &[], &[]), both);
+        assert_eq!(passes(None, &[], &["conv".into()]), both[..1]);
+        assert_eq!(passes(Some(seven), &[], &[]), [(seven, DEFAULT_ARCH, EVERYTHING)]);
+        assert_eq!(passes(None, &["gfx90a".into()], &[]), [(six, "gfx90a", EVERYTHING)]);
+    }
 
     #[test]
     fn the_value_of_a_flag_is_no_filter() {

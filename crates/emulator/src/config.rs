@@ -5,9 +5,15 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
+use crate::card::wave_width;
+
 pub struct Config {
     /// The reported architecture, such as `gfx1030`.
     pub arch: String,
+    /// The major version of ROCm.
+    pub release: i32,
+    /// AMD's find-db and perf-db.
+    pub databases: PathBuf,
     /// The unpacked Debian packages.
     pub sysroot: PathBuf,
     /// The major version of the sysroot's LLVM.
@@ -23,6 +29,8 @@ impl Config {
         let read = || {
             Some(Config {
                 arch: env::var("BURN_MIOPEN_EMULATOR_ARCH").ok()?,
+                release: env::var("BURN_MIOPEN_EMULATOR_ROCM").ok()?.parse().ok()?,
+                databases: env::var_os("BURN_MIOPEN_EMULATOR_DATABASES")?.into(),
                 sysroot: env::var_os("BURN_MIOPEN_EMULATOR_SYSROOT")?.into(),
                 llvm: env::var("BURN_MIOPEN_EMULATOR_LLVM").ok()?,
                 install: env::var_os("BURN_MIOPEN_EMULATOR_INSTALL")?.into(),
@@ -61,8 +69,4 @@ impl Config {
     pub fn scratch(&self) -> PathBuf {
         self.install.join("tmp")
     }
-}
-
-pub fn wave_width(arch: &str) -> u32 {
-    if arch.starts_with("gfx9") { 64 } else { 32 }
 }

@@ -12,6 +12,7 @@ use std::process::Command;
 use std::sync::OnceLock;
 
 use crate::config::Config;
+use crate::environment;
 use crate::sabotage::Sabotage;
 
 const OWN_EXECUTABLE: &CStr = c"/proc/self/exe";
@@ -31,7 +32,9 @@ unsafe extern "C" fn enter_sysroot(count: c_int, arguments: *const *const c_char
         let program = unsafe { CStr::from_ptr(libc::getauxval(libc::AT_EXECFN) as *const c_char) };
         PROGRAM.get_or_init(|| program);
         // A bad value is reported before the program starts.
-        Sabotage::get();
+        let acts_as_real_card = Sabotage::get().acts_as_real_card;
+        // SAFETY: the program has not started, so it has no other thread.
+        unsafe { environment::adapt(config, acts_as_real_card) };
         return;
     }
 

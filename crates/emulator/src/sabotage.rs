@@ -5,6 +5,8 @@ use std::env;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use crate::version::HipVersion;
+
 const PREFIX: &str = "BURN_MIOPEN_EMULATOR_";
 
 thread_local! {
@@ -26,6 +28,9 @@ pub struct Sabotage {
     uncompilable_kernel: Option<String>,
     damaged_kernels: [(Damage, Option<String>); 3],
     pub skips_execution: bool,
+    /// Nothing is compiled either, so MIOpen may choose any solver, as it would on the real card.
+    pub acts_as_real_card: bool,
+    pub hip_version: Option<HipVersion>,
     pub memory: Option<usize>,
     pub devices: i32,
     pub has_peer_access: bool,
@@ -59,6 +64,11 @@ impl Sabotage {
             "off" | "0" => Some(false),
             _ => None,
         };
+        let skipped = variable("SKIP_EXECUTION", "on, only or off", |text| match text {
+            "only" => Some((true, false)),
+            _ => switch(text).map(|is_on| (is_on, is_on)),
+        })?;
+        let (skips_execution, acts_as_real_card) = skipped.unwrap_or_default();
         Ok(Self {
             allocation: countdown("FAIL_ALLOCATION", "allocation")?,
             launch: countdown("FAIL_LAUNCH", "launch")?,
@@ -69,7 +79,9 @@ impl Sabotage {
                 (Damage::Overrun, kernel("OVERRUN")?),
                 (Damage::Underrun, kernel("UNDERRUN")?),
             ],
-            skips_execution: variable("SKIP_EXECUTION", "on or off", switch)?.unwrap_or(false),
+            skips_execution,
+            acts_as_real_card,
+            hip_version: variable("HIP_VERSION", "MAJOR.MINOR.PATCH", HipVersion::parse)?,
             devices: variable("DEVICES", "a number from 1 to 64", |text| {
                 text.parse().ok().filter(|count| (1..=64).contains(count))
             })?

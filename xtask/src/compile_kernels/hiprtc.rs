@@ -6,6 +6,8 @@ use std::ptr;
 use anyhow::{Context, Result, bail, ensure};
 use libloading::Library;
 
+use crate::release::Release;
+
 /// What the `hip` platform passes besides the architecture.
 const OPTIONS: [&str; 2] = ["-O3", "-ffp-contract=off"];
 
@@ -27,9 +29,10 @@ type Destroy = unsafe extern "C" fn(*mut Program) -> c_int;
 pub struct Hiprtc(&'static Library);
 
 impl Hiprtc {
-    pub fn load() -> Result<Self> {
+    pub fn load(release: Release) -> Result<Self> {
+        let name = format!("libhiprtc.so.{}", release.major());
         // SAFETY: hiprtc is made to be loaded, and is never unloaded.
-        let library = unsafe { Library::new("libhiprtc.so.6") }.context("cannot load hiprtc")?;
+        let library = unsafe { Library::new(name) }.context("cannot load hiprtc")?;
         Ok(Self(Box::leak(Box::new(library))))
     }
 

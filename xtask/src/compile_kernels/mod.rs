@@ -10,22 +10,25 @@ use std::{env, fs, thread};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::emulator::{ARCHITECTURES, DEFAULT_ARCH, Emulator};
+use crate::emulator::{DEFAULT_ARCH, Emulator};
+use crate::release::Release;
 use crate::sysroot::Sysroot;
 use hiprtc::Hiprtc;
 
 /// The hidden xtask command that calls [`work`].
 pub const WORKER: &str = "compile-kernels-worker";
 
-/// hiprtc loads the compiler without depending on it, and its `-dev` package has a steady name.
-const PACKAGES: [&str; 3] = ["libhiprtc6", "libhiprtc-builtins6", "libamd-comgr-dev"];
+/// One architecture of each wave width. A sample takes all of them only on the newest release.
+const OLDER_SAMPLE: [&str; 2] = ["gfx90a", "gfx1030"];
 /// Kernels per worker process. hiprtc compiles one program at a time.
 const BATCH: usize = 32;
 
-pub fn run(folder: Option<&PathBuf>, all: bool) -> Result<()> {
+pub fn run(release: Option<Release>, folder: Option<&PathBuf>, all: bool) -> Result<()> {
     let folder = match folder {
         Some(folder) => folder.clone(),
-        None => Emulator::prepare()?.kernel_cache(DEFAULT_ARCH).join("kernels"),
+        None => Emulator::prepare(release.unwrap_or_default())?
+            .kernel_cache(DEFAULT_ARCH)
+            .join("kernels"),
     };
     let mut kernels = list(&folder).with_context(|| format!("cannot read {}", folder.display()))?;
     let found = kernels.len();
@@ -33,11 +36,31 @@ pub fn run(folder: Option<&PathBuf>, all: bool) -> Result<()> {
     if !all {
         kernels = sample::cross_section(&kernels)?;
     }
-    let sysroot = Sysroot::prepare(&PACKAGES.map(String::from))?;
-    eprintln!("Compiling {} of {found} kernels for {}", kernels.len(), ARCHITECTURES.join(", "));
+    let targets = match release {
+        Some(release) => vec![(release, release.architectures())],
+        None if all => Release::ALL.map(|release| (release, release.architectures())).into(),
+        None => vec![
+            (Release::Six, OLDER_SAMPLE.into()),
+            (Release::Seven, Release::Seven.architectures()),
+        ],
+    };
+    for (release, architectures) in targets {
+        let (chosen, names) = (kernels.len(), architectures.join(", "));
+        eprintln!("Compiling {chosen} of {found} kernels under {release} for {names}");
+        compile(release, &architectures, &kernels)?;
+    }
+    eprintln!("All of them compile, and use no scratch memory");
+    Ok(())
+}
 
+fn compile(release: Release, architectures: &[&str], kernels: &[PathBuf]) -> Result<()> {
+    let major = release.major().to_string();
+    // hiprtc loads its header and the compiler without depending on them.
+    let packages =
+        [format!("libhiprtc{major}"), format!("libhiprtc-builtins{major}"), "libamd-comgr3".into()];
+    let sysroot = Sysroot::of(release, &packages)?;
     let jobs =
-        ARCHITECTURES.iter().flat_map(|arch| kernels.chunks(BATCH).map(move |batch| (arch, batch)));
+        architectures.iter().flat_map(|arch| kernels.chunks(BATCH).map(move |batch| (arch, batch)));
     let jobs = Mutex::new(jobs);
     let next_job = || jobs.lock().expect("iterating does not panic").next();
     let take_jobs = || -> Result<Vec<&str>> {
@@ -45,7 +68,7 @@ pub fn run(folder: Option<&PathBuf>, all: bool) -> Result<()> {
         while let Some((arch, batch)) = next_job() {
             let mut worker = sysroot.command(None, &env::current_exe()?, OsStr::new("xtask"))?;
             worker.env_remove("LD_PRELOAD").env("AMD_COMGR_CACHE", "0");
-            let status = worker.args([WORKER, arch]).args(batch).status()?;
+            let status = worker.args([WORKER, "--rocm", &major, arch]).args(batch).status()?;
             if status.code().is_none() {
                 eprintln!("{arch}: hiprtc crashed ({status}) on one of {batch:?}");
             }
@@ -65,10 +88,9 @@ pub fn run(folder: Option<&PathBuf>, all: bool) -> Result<()> {
     failed.dedup();
     ensure!(
         failed.is_empty(),
-        "kernels failed to compile, or use scratch memory, on {}",
+        "kernels failed to compile, or use scratch memory, on {} under {release}",
         failed.join(", ")
     );
-    eprintln!("All of them compile, and use no scratch memory");
     Ok(())
 }
 
@@ -83,8 +105,8 @@ fn list(folder: &Path) -> Result<Vec<PathBuf>> {
 }
 
 /// Runs on the sysroot's C library, where hiprtc can be loaded.
-pub fn work(arch: &str, kernels: &[PathBuf]) -> Result<()> {
-    let hiprtc = Hiprtc::load()?;
+pub fn work(release: Release, arch: &str, kernels: &[PathBuf]) -> Result<()> {
+    let hiprtc = Hiprtc::load(release)?;
     let mut failures = 0;
     for path in kernels {
         let source = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;

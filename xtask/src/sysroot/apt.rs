@@ -8,17 +8,20 @@ use std::{env, fs};
 use anyhow::{Context, Result, ensure};
 
 use crate::process::output;
+use crate::release::Release;
 
 const MIRROR: &str = "BURN_MIOPEN_DEBIAN_MIRROR";
 const KEYRING: &str = "BURN_MIOPEN_DEBIAN_KEYRING";
+/// The source packages that must all come from one release of ROCm.
+const ROCM_SOURCES: &str = "src:miopen src:rocm-hipamd src:rocm-llvm src:rocblas src:roctracer";
 
 pub struct Apt {
     settings: PathBuf,
 }
 
 impl Apt {
-    /// Fetches Debian sid's signed package index into `folder`.
-    pub fn update(folder: &Path) -> Result<Self> {
+    /// Fetches Debian's signed package indexes into `folder`, and prefers `release`'s packages.
+    pub fn update(folder: &Path, release: Release) -> Result<Self> {
         let keyring =
             env::var(KEYRING).unwrap_or("/usr/share/keyrings/debian-archive-keyring.gpg".into());
         ensure!(
@@ -29,13 +32,18 @@ impl Apt {
             fs::create_dir_all(folder.join(empty))?;
         }
         let mirror = mirror()?;
-        let source = format!("deb [arch=amd64 signed-by={keyring}] {mirror} sid main\n");
-        fs::write(folder.join("sources.list"), source)?;
+        // apt takes a package from experimental only if it is pinned, or sid has none.
+        let sources = ["sid", "experimental"]
+            .map(|suite| format!("deb [arch=amd64 signed-by={keyring}] {mirror} {suite} main\n"));
+        fs::write(folder.join("sources.list"), sources.concat())?;
+        let major = release.major();
+        let pin = format!("Package: {ROCM_SOURCES}\nPin: version {major}.*\nPin-Priority: 900\n");
+        fs::write(folder.join("preferences"), pin)?;
         let apt = Self { settings: folder.join("apt.conf") };
         let settings = include_str!("apt.conf").replace("FOLDER", &folder.to_string_lossy());
         fs::write(&apt.settings, settings)?;
         output(apt.tool("apt-get").arg("update")).with_context(|| {
-            format!("cannot read Debian sid from {mirror} ({MIRROR} names another mirror)")
+            format!("cannot read Debian sid and experimental from {mirror} ({MIRROR} names another mirror)")
         })?;
         Ok(apt)
     }
@@ -50,7 +58,7 @@ impl Apt {
     pub fn dependencies(&self, packages: &BTreeSet<String>) -> Result<BTreeSet<String>> {
         let listing =
             output(self.tool("apt-cache").args(["depends", "--important"]).args(packages))
-                .with_context(|| format!("cannot look up {packages:?} in Debian sid"))?;
+                .with_context(|| format!("cannot look up {packages:?} in Debian"))?;
         Ok(first_choices(&listing))
     }
 

@@ -1,6 +1,7 @@
-//! Debian sid's MIOpen, with the compiler and libraries it needs, unpacked beside the host system.
+//! Debian's MIOpen, with the compiler and libraries it needs, unpacked beside the host system.
 
 mod apt;
+pub mod databases;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
@@ -12,18 +13,21 @@ use std::{env, io};
 use anyhow::{Context, Result, ensure};
 
 use crate::process::{command, output, target_folder};
+use crate::release::Release;
 use apt::Apt;
 
 /// MIOpen, and the headers that its kernels include. Everything else follows from these.
 const BASE: [&str; 3] = ["libmiopen1", "libmiopen-dev", "libamdhip64-dev"];
 
 /// Dependencies that are not followed, by the start of their names. They can still be asked for.
-const LEFT_OUT: [&str; 20] = [
+const LEFT_OUT: [&str; 21] = [
+    // Unpacked once for all releases.
+    databases::PACKAGE,
     // The emulator takes their place.
     "libamdhip64-",
     "librocblas",
     "libhiprtc",
-    "libamd-comgr-dev",
+    "libamd-comgr",
     "libhsa-",
     // The compiler's packages want them for work that it never does here.
     "binutils",
@@ -44,7 +48,8 @@ const LEFT_OUT: [&str; 20] = [
 ];
 
 pub struct Sysroot {
-    /// Holds the sysroot and everything else that the emulator keeps.
+    pub release: Release,
+    /// Holds the sysroots and everything else that the emulator keeps.
     pub home: PathBuf,
     pub root: PathBuf,
     /// The major version of the LLVM that MIOpen was built for.
@@ -54,8 +59,13 @@ pub struct Sysroot {
 }
 
 impl Sysroot {
-    /// Unpacks whatever is missing of the base packages and `extra`. Needs the network only then.
+    /// [`Self::of`] the default release.
     pub fn prepare(extra: &[String]) -> Result<Self> {
+        Self::of(Release::default(), extra)
+    }
+
+    /// Unpacks whatever is missing of the base packages and `extra`. Needs the network only then.
+    pub fn of(release: Release, extra: &[String]) -> Result<Self> {
         ensure!(
             cfg!(all(target_os = "linux", target_arch = "x86_64")),
             "the emulator needs Linux on x86-64"
@@ -73,16 +83,17 @@ impl Sysroot {
         );
 
         let _lock = lock(&home)?;
-        let unpacked = read_list(&home.join("unpacked.list"))?;
+        let folder = release_folder(&home, release);
+        let unpacked = read_list(&folder.join("unpacked.list"))?;
         let is_unpacked =
             |package: &String| unpacked.iter().any(|file| package_of(file) == package);
-        if !home.join("base.list").exists() || !extra.iter().all(is_unpacked) {
-            unpack(&home, extra, unpacked)?;
+        if !folder.join("base.list").exists() || !extra.iter().all(is_unpacked) {
+            unpack(&home, release, extra, unpacked)?;
         }
-        let base_archives = fs::read_to_string(home.join("base.list"))?;
+        let base_archives = fs::read_to_string(folder.join("base.list"))?;
         let llvm = base_archives.lines().map(package_of).find_map(llvm_version);
         let llvm = llvm.context("MIOpen's package names no LLVM version")?.to_owned();
-        Ok(Self { root: home.join("sysroot"), home, llvm, base_archives })
+        Ok(Self { release, root: folder.join("sysroot"), home, llvm, base_archives })
     }
 
     pub fn libraries(&self) -> PathBuf {
@@ -107,6 +118,14 @@ pub fn lock(home: &Path) -> Result<File> {
     let file = File::create(&path).with_context(|| format!("cannot write {}", path.display()))?;
     file.lock()?;
     Ok(file)
+}
+
+/// Holds a release's sysroot and its lists of packages.
+fn release_folder(home: &Path, release: Release) -> PathBuf {
+    match release {
+        Release::Six => home.to_owned(),
+        Release::Seven => home.join("rocm7"),
+    }
 }
 
 fn package_of(archive: &str) -> &str {
@@ -135,12 +154,27 @@ fn closure(apt: &Apt, roots: impl Iterator<Item = String>) -> Result<BTreeSet<St
 }
 
 /// Brings the base packages up to date too, since new ones may need that.
-fn unpack(home: &Path, extra: &[String], mut unpacked: BTreeSet<String>) -> Result<()> {
-    eprintln!("Fetching packages from Debian sid into {}", home.display());
-    let apt = Apt::update(&home.join("apt"))?;
-    let base = closure(&apt, BASE.map(String::from).into_iter())?;
+fn unpack(
+    home: &Path,
+    release: Release,
+    extra: &[String],
+    mut unpacked: BTreeSet<String>,
+) -> Result<()> {
+    let folder = release_folder(home, release);
+    fs::create_dir_all(&folder)?;
+    eprintln!("Fetching packages of {release} from Debian into {}", folder.display());
+    let apt = Apt::update(&home.join("apt"), release)?;
+    // From ROCm 7 on, MIOpen's kernels expect the header that is built into hiprtc.
+    let header =
+        (release >= Release::Seven).then(|| format!("libhiprtc-builtins{}", release.major()));
+    let base = closure(&apt, BASE.map(String::from).into_iter().chain(header))?;
     let extra = closure(&apt, extra.iter().cloned())?;
     let archives: BTreeMap<_, _> = apt.archives(&(&base | &extra))?.into_iter().collect();
+    let miopen = archives.get(BASE[0]).context("apt names no archive of MIOpen")?;
+    ensure!(
+        miopen.contains(&format!("_{}.", release.major())),
+        "Debian has no {release}, only {miopen}"
+    );
 
     let missing: BTreeMap<_, _> =
         archives.iter().filter(|(_, file)| !unpacked.contains(*file)).collect();
@@ -149,17 +183,16 @@ fn unpack(home: &Path, extra: &[String], mut unpacked: BTreeSet<String>) -> Resu
         apt.download(missing.keys().copied(), downloads.path())?;
     }
     for file in missing.into_values() {
-        output(
-            Command::new("dpkg-deb")
-                .arg("-x")
-                .arg(downloads.path().join(file))
-                .arg(home.join("sysroot")),
-        )?;
+        extract(&downloads.path().join(file), &folder.join("sysroot"))?;
         unpacked.insert(file.clone());
     }
     // Written last, so that an interrupted set-up starts over.
-    write_list(&home.join("unpacked.list"), unpacked.iter())?;
-    write_list(&home.join("base.list"), base.iter().filter_map(|package| archives.get(package)))
+    write_list(&folder.join("unpacked.list"), unpacked.iter())?;
+    write_list(&folder.join("base.list"), base.iter().filter_map(|package| archives.get(package)))
+}
+
+fn extract(archive: &Path, into: &Path) -> Result<()> {
+    output(Command::new("dpkg-deb").arg("-x").arg(archive).arg(into)).map(drop)
 }
 
 fn read_list(path: &Path) -> Result<BTreeSet<String>> {

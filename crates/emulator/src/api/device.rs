@@ -4,15 +4,14 @@ use std::ffi::{c_int, c_uint};
 use std::mem::offset_of;
 
 use super::{Out, Status, call, produce};
+use crate::card::compute_units;
 use crate::config::Config;
-use crate::device::{self, COMPUTE_UNITS, Ordinal, capacity};
+use crate::device::{self, Ordinal, capacity};
 use crate::error::Error;
 use crate::kernel::{LARGEST_BLOCK, SHARED_BYTES};
 use crate::sabotage::Sabotage;
+use crate::version::HipVersion;
 
-pub const HIP_MAJOR: c_int = 6;
-pub const HIP_MINOR: c_int = 4;
-const HIP_VERSION: c_int = HIP_MAJOR * 10_000_000 + HIP_MINOR * 100_000 + 43_484;
 const NAME: &str = "Emulated AMD GPU";
 const LARGEST_GRID: [c_int; 3] = [c_int::MAX, 65_536, 65_536];
 const THREADS_PER_COMPUTE_UNIT: c_int = 2048;
@@ -69,12 +68,12 @@ extern "C" fn hipInit(flags: c_uint) -> Status {
 
 #[unsafe(no_mangle)]
 extern "C" fn hipRuntimeGetVersion(version: Out<c_int>) -> Status {
-    produce(version, || Ok(HIP_VERSION))
+    produce(version, || Ok(HipVersion::get().number()))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn hipDriverGetVersion(version: Out<c_int>) -> Status {
-    produce(version, || Ok(HIP_VERSION))
+    produce(version, || Ok(HipVersion::get().number()))
 }
 
 #[unsafe(no_mangle)]
@@ -121,8 +120,7 @@ extern "C" fn hipGetDevicePropertiesR0600(properties: Out<Properties>, ordinal: 
         Ordinal::new(ordinal)?;
         let config = Config::get();
         // The data-centre parts report their target features after the name.
-        let is_data_centre = ["gfx906", "gfx908", "gfx90a", "gfx942"].contains(&&*config.arch);
-        let features = if is_data_centre { ":sramecc+:xnack-" } else { "" };
+        let features = if config.arch.starts_with("gfx9") { ":sramecc+:xnack-" } else { "" };
         let (major, minor) = generation();
         Ok(Properties {
             name: c_text(NAME),
@@ -140,7 +138,7 @@ extern "C" fn hipGetDevicePropertiesR0600(properties: Out<Properties>, ordinal: 
             major,
             minor,
             texture_alignments: [0; _],
-            compute_units: COMPUTE_UNITS,
+            compute_units: compute_units(),
             textures_and_buses: [0; _],
             threads_per_compute_unit: THREADS_PER_COMPUTE_UNIT,
             features: [0; _],
@@ -184,7 +182,7 @@ extern "C" fn hipDeviceGetAttribute(value: Out<c_int>, which: c_int, ordinal: c_
             a::BLOCK_X..=a::BLOCK_Z | a::THREADS_PER_BLOCK => LARGEST_BLOCK as c_int,
             a::GRID_X..=a::GRID_Z => LARGEST_GRID[(which - a::GRID_X) as usize],
             a::THREADS_PER_COMPUTE_UNIT => THREADS_PER_COMPUTE_UNIT,
-            a::COMPUTE_UNITS => COMPUTE_UNITS,
+            a::COMPUTE_UNITS => compute_units(),
             a::REGISTERS_PER_BLOCK => REGISTERS,
             a::SHARED_MEMORY_PER_BLOCK | a::SHARED_MEMORY_PER_COMPUTE_UNIT => SHARED_BYTES as c_int,
             a::WARP_SIZE => Config::get().wave_width() as c_int,

@@ -4,9 +4,9 @@ use std::ffi::{CStr, c_char, c_int};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::Out;
-use super::device::{HIP_MAJOR, HIP_MINOR};
 use crate::compiler::rtc::{self, Source};
 use crate::device::{Handle, Handles};
+use crate::version::HipVersion;
 
 /// A `hiprtcResult`.
 type Status = c_int;
@@ -44,7 +44,10 @@ unsafe fn copy_out(bytes: &[u8], to: *mut u8) -> Status {
     SUCCESS
 }
 
-unsafe fn strings(list: *const *const c_char, count: c_int) -> impl Iterator<Item = String> {
+pub(super) unsafe fn strings(
+    list: *const *const c_char,
+    count: c_int,
+) -> impl Iterator<Item = String> {
     // SAFETY: the caller passes `count` C strings.
     let read = move |index| unsafe { CStr::from_ptr(*list.add(index as usize)) };
     (0..count).map(move |index| read(index).to_string_lossy().into_owned())
@@ -52,7 +55,8 @@ unsafe fn strings(list: *const *const c_char, count: c_int) -> impl Iterator<Ite
 
 #[unsafe(no_mangle)]
 extern "C" fn hiprtcVersion(major: Out<c_int>, minor: Out<c_int>) -> Status {
-    put(major, HIP_MAJOR).max(put(minor, HIP_MINOR))
+    let version = HipVersion::get();
+    put(major, version.major).max(put(minor, version.minor))
 }
 
 #[unsafe(no_mangle)]

@@ -1,10 +1,12 @@
-//! The C functions of HIP, hiprtc and rocBLAS. Each has the safety contract of its original.
+//! The C functions of HIP, hiprtc, comgr and rocBLAS. Each has the safety contract of its original.
 
+mod comgr;
 mod control;
 mod device;
 mod graph;
 mod hiprtc;
 mod memory;
+mod miopen;
 mod module;
 mod rocblas;
 mod stream;

@@ -120,6 +120,9 @@ impl Request {
     }
 
     unsafe fn pack(&self, function: &Function) -> Result<Vec<u8>> {
+        if function.is_stub() {
+            return Ok(Vec::new());
+        }
         let size = function.parameters.last().map_or(0, |last| last.end);
         let mut packed = vec![0; size];
         // SAFETY: the caller's promise.

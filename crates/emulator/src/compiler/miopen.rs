@@ -1,128 +1,113 @@
-//! Takes the place of the compiler that MIOpen runs through `popen`.
+//! Compiles MIOpen's kernels, with AMD's own headers and device libraries.
 
-use std::error::Error;
-use std::ffi::{CStr, c_char, c_void};
 use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::{io, slice};
 
-use super::{EMIT_IR, Result, build_module, clang, run};
+use libloading::Library;
+
+use super::rtc::Source;
+use super::{EMIT_IR, Result, build_module, clang, run, write};
 use crate::config::Config;
 use crate::sabotage::Sabotage;
 
-/// A command of the form `cd FOLDER; CLANG ARGUMENTS -o OUTPUT` that targets a GPU.
-#[derive(Debug, PartialEq)]
-struct Job {
-    folder: PathBuf,
-    arguments: Vec<String>,
-    output: PathBuf,
+const RUNTIME_HEADER: &str = "hiprtc_runtime.h";
+
+/// What hiprtc does.
+pub fn compile_hip(source: &Source, options: &[String]) -> Result<Vec<u8>> {
+    let target = format!("--offload-arch={}", Config::get().arch);
+    let language = ["-x", "hip", "--cuda-device-only", "-nogpuinc", "-D__HIPCC_RTC__", &target];
+    let flags = [&language[..], &["-I.", "-include", RUNTIME_HEADER]].concat();
+    compile_text("program.cpp", &source.text, &flags, options, |folder| {
+        write(&folder.join(RUNTIME_HEADER), &runtime_header().map_err(|error| error.to_string())?)?;
+        source.headers.iter().try_for_each(|(name, text)| write(&folder.join(name), text))
+    })
 }
 
-impl Job {
-    fn parse(command: &str) -> Option<Self> {
-        let (folder, command) = command.strip_prefix("cd ")?.split_once("; ")?;
-        let mut arguments = shlex::split(command)?;
-        let is_clang = arguments.first()?.rsplit('/').next()?.starts_with("clang");
-        if !is_clang || !command.contains("=gfx") {
-            return None;
-        }
-        arguments.remove(0);
-        let output = take_option(&mut arguments, "-o", |_| true)?.into();
-        // Debian's build adds this, and it breaks the C++ headers' `#include_next`.
-        while take_option(&mut arguments, "-isystem", |path| path == "/usr/include").is_some() {}
-        Some(Self { folder: folder.into(), arguments, output })
-    }
-
-    /// MIOpen keeps only the winner of a search, and would compile the losers in every process.
-    fn fetch_or_compile(&self, config: &Config) -> std::result::Result<(), Box<dyn Error>> {
-        // The source comes last. What it includes is part of MIOpen, which names the cache.
-        let source = fs::read(self.folder.join(self.arguments.last().ok_or("no source")?))?;
-        let mut hasher = DefaultHasher::new();
-        (&self.arguments, source).hash(&mut hasher);
-        let folder = config.module_cache();
-        fs::create_dir_all(&folder)?;
-        let cached = folder.join(format!("{:016x}.so", hasher.finish()));
-
-        // Whoever wants the same module meanwhile waits for it.
-        let lock = File::create(cached.with_extension("lock"))?;
-        lock.lock()?;
-        if !cached.exists() {
-            let unfinished = cached.with_extension("part");
-            self.compile(config, &unfinished)?;
-            fs::rename(unfinished, &cached)?;
-        }
-        Sabotage::get().check_compile(&fs::read(&cached)?)?;
-        fs::copy(cached, self.folder.join(&self.output))?;
-        Ok(())
-    }
-
-    fn compile(&self, config: &Config, output: &Path) -> Result<()> {
-        let root = config.sysroot.display();
-        let resources = format!("{root}/usr/lib/llvm-{0}/lib/clang/{0}", config.llvm);
-        let mut command = clang(&self.folder);
-        command
-            .args(["-no-canonical-prefixes", "-resource-dir", &resources])
-            .arg(format!("--sysroot={root}"))
-            .arg(format!("--rocm-path={root}/usr"))
-            .arg(format!("--rocm-device-lib-path={resources}/amdgcn/bitcode"))
-            .args(&self.arguments);
-        // This macro selects inline assembly in the OpenCL kernels for gfx9.
-        if config.arch.starts_with("gfx9") && self.arguments.iter().any(|a| a.ends_with(".cl")) {
-            command.arg("-U__AMDGCN__");
-        }
-        let (ir, _) = run(command.args(EMIT_IR).args(["-w", "-o", "-"]))?;
-        build_module(&ir, &config.arch, 2, &self.folder, output)
-    }
+/// What comgr does.
+pub fn compile_opencl(text: &[u8], options: &[String]) -> Result<Vec<u8>> {
+    let target = format!("-mcpu={}", Config::get().arch);
+    let flags = ["-x", "cl", "-target", "amdgcn-amd-amdhsa", &target];
+    compile_text("program.cl", text, &flags, options, |_| Ok(()))
 }
 
-/// Removes the first `name VALUE` pair whose value is `wanted`.
-fn take_option(
-    arguments: &mut Vec<String>,
+fn compile_text(
     name: &str,
-    wanted: fn(&str) -> bool,
-) -> Option<String> {
-    let index = arguments.windows(2).position(|pair| pair[0] == name && wanted(&pair[1]))?;
-    arguments.drain(index..index + 2).next_back()
+    text: &[u8],
+    flags: &[&str],
+    options: &[String],
+    write_headers: impl FnOnce(&Path) -> Result<()>,
+) -> Result<Vec<u8>> {
+    let scratch = tempfile::tempdir_in(Config::get().scratch()).map_err(describe)?;
+    let folder = scratch.path();
+    let words = flags.iter().copied().chain(options.iter().map(String::as_str)).chain([name]);
+    // MIOpen passes some options with their values, such as `-mllvm X`, as one string.
+    let arguments: Vec<_> = words.flat_map(str::split_whitespace).map(String::from).collect();
+    let write_files = || write(&folder.join(name), text).and_then(|()| write_headers(folder));
+    fetch_or_compile(&arguments, text, folder, write_files)
+        .inspect_err(|log| eprintln!("emulator: {log}"))
 }
 
-/// Does a compile job on the spot, and hands back a pipe that only reports how it went.
-#[unsafe(no_mangle)]
-unsafe extern "C" fn popen(command: *const c_char, mode: *const c_char) -> *mut libc::FILE {
-    type Popen = unsafe extern "C" fn(*const c_char, *const c_char) -> *mut libc::FILE;
-
-    // SAFETY: the caller passes a C string.
-    let mut command = unsafe { CStr::from_ptr(command) };
-    if let Some(config) = Config::try_get()
-        && let Some(job) = command.to_str().ok().and_then(Job::parse)
-    {
-        let outcome = job.fetch_or_compile(config).inspect_err(|log| eprintln!("emulator: {log}"));
-        command = if outcome.is_ok() { c"exit 0" } else { c"exit 1" };
-    }
-    // SAFETY: the next `popen` is the C library's, which has this signature.
+/// The header that AMD's hiprtc puts in front of every program.
+fn runtime_header() -> std::result::Result<Vec<u8>, libloading::Error> {
+    // SAFETY: the library holds only the header's bytes, and their number as an `unsigned`.
     unsafe {
-        let next = libc::dlsym(libc::RTLD_NEXT, c"popen".as_ptr());
-        std::mem::transmute::<*mut c_void, Popen>(next)(command.as_ptr(), mode)
+        let library = Library::new(format!("libhiprtc-builtins.so.{}", Config::get().release))?;
+        let size = **library.get::<*const u32>("__hipRTC_header_size")?;
+        let start = *library.get::<*const u8>("__hipRTC_header")?;
+        Ok(slice::from_raw_parts(start, size as usize).to_vec())
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// Returns the image that clang's `arguments` give in `folder`, once `write_files` has filled it.
+/// MIOpen keeps only the winner of a search, and would compile the losers in every process.
+pub(super) fn fetch_or_compile(
+    arguments: &[String],
+    source: &[u8],
+    folder: &Path,
+    write_files: impl FnOnce() -> Result<()>,
+) -> Result<Vec<u8>> {
+    // What the source includes is part of MIOpen, which names the cache.
+    let mut hasher = DefaultHasher::new();
+    (arguments, source).hash(&mut hasher);
+    let cache = Config::get().module_cache();
+    fs::create_dir_all(&cache).map_err(describe)?;
+    let cached = cache.join(format!("{:016x}.so", hasher.finish()));
 
-    #[test]
-    fn a_compile_command_is_split_like_the_shell_would() {
-        let command = "cd /w; /usr/bin/clang++-21 -DA='x y' -isystem /usr/include -isystem /i \
-                       --cuda-gpu-arch=gfx1030 k.cpp -o /w/k.o";
-        let arguments = ["-DA=x y", "-isystem", "/i", "--cuda-gpu-arch=gfx1030", "k.cpp"];
-        let arguments = arguments.map(String::from).into();
-        let job = Job { folder: "/w".into(), arguments, output: "/w/k.o".into() };
-        assert_eq!(Job::parse(command), Some(job));
+    // Whoever wants the same module meanwhile waits for it.
+    let lock = File::create(cached.with_extension("lock")).map_err(describe)?;
+    lock.lock().map_err(describe)?;
+    if !cached.exists() {
+        let unfinished = cached.with_extension("part");
+        write_files()?;
+        compile(arguments, folder, &unfinished)?;
+        fs::rename(unfinished, &cached).map_err(describe)?;
     }
+    let image = fs::read(cached).map_err(describe)?;
+    Sabotage::get().check_compile(&image)?;
+    Ok(image)
+}
 
-    #[test]
-    fn other_commands_are_left_alone() {
-        for command in ["ls", "cd /w; clang a.c -o a", "cd /w; gcc -DA=gfx1030 a.c -o a"] {
-            assert_eq!(Job::parse(command), None, "{command}");
-        }
+fn compile(arguments: &[String], folder: &Path, output: &Path) -> Result<()> {
+    let config = Config::get();
+    let root = config.sysroot.display();
+    let resources = format!("{root}/usr/lib/llvm-{0}/lib/clang/{0}", config.llvm);
+    let mut command = clang(folder);
+    command
+        .args(["-no-canonical-prefixes", "-resource-dir", &resources])
+        .arg(format!("--sysroot={root}"))
+        .arg(format!("--rocm-path={root}/usr"))
+        .arg(format!("--rocm-device-lib-path={resources}/amdgcn/bitcode"))
+        .args(arguments);
+    // This macro selects inline assembly in the OpenCL kernels for gfx9.
+    if config.arch.starts_with("gfx9") && arguments.iter().any(|it| it.ends_with(".cl")) {
+        command.arg("-U__AMDGCN__");
     }
+    let (ir, _) = run(command.args(EMIT_IR).args(["-w", "-o", "-"]))?;
+    build_module(&ir, &config.arch, 2, folder, output)
+}
+
+fn describe(error: io::Error) -> String {
+    format!("cannot use the emulator's folders: {error}")
 }

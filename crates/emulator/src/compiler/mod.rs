@@ -2,6 +2,7 @@
 
 mod llvm;
 pub mod miopen;
+mod popen;
 mod retarget;
 pub mod rtc;
 mod signature;

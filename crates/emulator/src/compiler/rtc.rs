@@ -2,11 +2,15 @@
 
 use std::fs;
 
-use super::{EMIT_IR, Result, build_module, clang, run, write};
-use crate::config::{Config, wave_width};
+use super::{EMIT_IR, Result, build_module, clang, miopen, run, write};
+use crate::card::wave_width;
+use crate::config::Config;
+use crate::kernel::STUB_IMAGE;
 use crate::sabotage::Sabotage;
 
 const PRELUDE: &str = concat!(include_str!("prelude.hip"), include_str!("prelude_math.hip"));
+/// Marks MIOpen's kernels, which need more of HIP than the prelude has.
+const MIOPENS_OPTION: &str = "-DHIP_PACKAGE_VERSION_FLAT=";
 
 pub struct Source {
     pub text: Vec<u8>,
@@ -16,6 +20,12 @@ pub struct Source {
 
 /// Returns the module's image and the compiler's warnings.
 pub fn compile(source: &Source, options: &[String]) -> Result<(Vec<u8>, String)> {
+    if Sabotage::get().acts_as_real_card {
+        return Ok((STUB_IMAGE.into(), String::new()));
+    }
+    if options.iter().any(|option| option.starts_with(MIOPENS_OPTION)) {
+        return Ok((miopen::compile_hip(source, options)?, String::new()));
+    }
     let config = Config::get();
     let scratch = tempfile::tempdir_in(config.scratch()).map_err(|error| error.to_string())?;
     let folder = scratch.path();

@@ -20,9 +20,6 @@ pub use work::Work;
 use crate::error::{Error, Result};
 use crate::kernel::{Function, Module};
 
-/// Few, because grids are sized from this.
-pub const COMPUTE_UNITS: i32 = 4;
-
 #[derive(Default)]
 pub struct Device {
     pub memory: Memory,

@@ -51,6 +51,7 @@ impl Launch {
     }
 
     pub fn run(&self) {
+        let entry = self.function.entry.expect("stubs load only where nothing runs");
         let mut scheduler = SCHEDULER.lock().expect("a panic here aborts the process");
         state::begin_launch(&self.grid, &self.arguments);
         let Grid { items, block } = self.grid;
@@ -63,7 +64,7 @@ impl Launch {
                     let size = [0, 1, 2].map(|i| block[i].min(items[i] - id[i] * block[i]));
                     GROUP_ID.set(id);
                     self.function.module.poison_shared_memory(self.shared_bytes);
-                    scheduler.run(Block { entry: self.function.entry, size, wave_width });
+                    scheduler.run(Block { entry, size, wave_width });
                 }
             }
         }

@@ -6,7 +6,7 @@ mod module;
 mod state;
 
 pub use launch::{Grid, Launch};
-pub use module::{Function, Module};
+pub use module::{Function, Module, STUB_IMAGE};
 
 /// Shared memory per block.
 pub const SHARED_BYTES: usize = 64 << 10;

@@ -8,10 +8,12 @@ use std::sync::{Arc, LazyLock};
 
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
 
+use super::LARGEST_BLOCK;
 use super::block::Entry;
 use crate::config::Config;
 use crate::device::POISON;
 use crate::error::{Error, Result};
+use crate::sabotage::Sabotage;
 
 /// Kernels call into the math library without linking to it.
 static MATH_LIBRARY: LazyLock<Library> = LazyLock::new(|| {
@@ -19,8 +21,18 @@ static MATH_LIBRARY: LazyLock<Library> = LazyLock::new(|| {
     unsafe { Library::open(Some("libm.so.6"), RTLD_NOW | RTLD_GLOBAL) }.expect("libm loads")
 });
 
+/// An image that has a kernel of every name, and no code. It is an ELF header with nothing after it.
+pub const STUB_IMAGE: [u8; 64] = {
+    let mut image = [0; 64];
+    image.split_at_mut(4).0.copy_from_slice(b"\x7fELF");
+    // `e_shoff`, from which the size of an image is read.
+    image[40] = 64;
+    image
+};
+
 pub struct Module {
-    library: Library,
+    /// `None` for a stub.
+    library: Option<Library>,
     dynamic_shared: usize,
     /// Address and size of each variable.
     static_shared: Vec<[usize; 2]>,
@@ -32,12 +44,25 @@ pub struct Function {
     pub largest_block: u32,
     /// Where each parameter lies in the packed arguments.
     pub parameters: Vec<Range<usize>>,
-    pub(super) entry: Entry,
+    /// `None` for a stub's, whose parameters are unknown too.
+    pub(super) entry: Option<Entry>,
     pub(super) module: Arc<Module>,
+}
+
+impl Function {
+    pub fn is_stub(&self) -> bool {
+        self.entry.is_none()
+    }
 }
 
 impl Module {
     pub fn load(image: &[u8]) -> Result<Self> {
+        if image == STUB_IMAGE {
+            if !Sabotage::get().acts_as_real_card {
+                return Err(Error::InvalidImage.because("a stub from a run that skipped execution"));
+            }
+            return Ok(Self { library: None, dynamic_shared: 0, static_shared: Vec::new() });
+        }
         let config = Config::get();
         let invalid =
             |error| Error::InvalidImage.because(format!("cannot load a module: {error:?}"));
@@ -50,18 +75,28 @@ impl Module {
         }
         let shared = table(&library, "emulator.shared").ok_or(Error::InvalidImage)?;
         let (dynamic_shared, static_shared) = (shared[0], shared[1..].as_chunks().0.to_vec());
-        Ok(Self { library, dynamic_shared, static_shared })
+        Ok(Self { library: Some(library), dynamic_shared, static_shared })
     }
 
     pub fn function(self: &Arc<Self>, name: &str) -> Option<Function> {
-        let layout = table(&self.library, &format!("layout.{name}"))?;
+        let Some(library) = &self.library else {
+            let (name, module) = (name.to_owned(), self.clone());
+            return Some(Function {
+                name,
+                largest_block: LARGEST_BLOCK,
+                parameters: Vec::new(),
+                entry: None,
+                module,
+            });
+        };
+        let layout = table(library, &format!("layout.{name}"))?;
         let parameters = layout[1..].as_chunks().0.iter().map(|&[start, size]| start..start + size);
         Some(Function {
             name: name.to_owned(),
             largest_block: layout[0] as u32,
             parameters: parameters.collect(),
             // SAFETY: `compiler::signature` gives every launcher this type.
-            entry: *unsafe { self.library.get::<Entry>(format!("launch.{name}")) }.ok()?,
+            entry: Some(*unsafe { library.get::<Entry>(format!("launch.{name}")) }.ok()?),
             module: self.clone(),
         })
     }

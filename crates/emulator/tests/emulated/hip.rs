@@ -15,7 +15,10 @@ pub const INFERRED_DIRECTION: i32 = 4;
 pub fn symbol(name: &str) -> *const c_void {
     static LIBRARIES: LazyLock<[Library; 4]> = LazyLock::new(|| {
         let folder = env::var("BURN_MIOPEN_LIBRARY_PATH").expect("run `cargo xtask test-miopen`");
-        let names = ["libamdhip64.so.6", "libhiprtc.so.6", "librocblas.so.4", "libMIOpen.so.1"];
+        let names = match release() {
+            6 => ["libamdhip64.so.6", "libhiprtc.so.6", "librocblas.so.4", "libMIOpen.so.1"],
+            _ => ["libamdhip64.so.7", "libhiprtc.so.7", "librocblas.so.5", "libMIOpen.so.1"],
+        };
         // SAFETY: these libraries are made to be loaded.
         names.map(|name| unsafe { Library::new(Path::new(&folder).join(name)) }.unwrap())
     });
@@ -60,6 +63,10 @@ pub fn exclusive() -> MutexGuard<'static, ()> {
 /// A stream that does not take turns with the null stream.
 pub fn stream() -> usize {
     create!(hipStreamCreateWithFlags(1u32))
+}
+
+pub fn release() -> i32 {
+    env::var("BURN_MIOPEN_EMULATOR_ROCM").unwrap().parse().unwrap()
 }
 
 pub fn arch() -> String {

@@ -10,5 +10,6 @@ mod kernels;
 mod memory;
 mod miopen;
 mod process;
+mod real_card;
 mod sabotage;
 mod streams;

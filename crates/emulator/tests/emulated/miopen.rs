@@ -8,10 +8,10 @@ const ZERO: &f32 = &0.0;
 
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
-struct Solution {
-    time: f32,
-    workspace: usize,
-    id: u64,
+pub struct Solution {
+    pub time: f32,
+    pub workspace: usize,
+    pub id: u64,
     algorithm: i32,
 }
 

@@ -12,16 +12,27 @@ const CHILD: &str = "SABOTAGED_CHILD";
 const BATCH_NORM: &str = "miopen::the_batch_norm_kernel_reduces_across_a_block";
 
 fn run(test: &str, name: &str, value: &str) -> Output {
+    run_with_all(test, &[(name, value)])
+}
+
+fn run_with_all(test: &str, variables: &[(&str, &str)]) -> Output {
     let mut command = Command::new(env::current_exe().unwrap());
     command.args(["--exact", test]).envs([(CHILD, "1"), ("MIOPEN_DISABLE_CACHE", "1")]);
-    command.env(format!("BURN_MIOPEN_EMULATOR_{name}"), value).output().unwrap()
+    for (name, value) in variables {
+        command.env(format!("BURN_MIOPEN_EMULATOR_{name}"), value);
+    }
+    command.output().unwrap()
 }
 
 pub fn with(name: &str, value: &str, body: impl FnOnce()) {
+    with_all(&[(name, value)], body);
+}
+
+pub fn with_all(variables: &[(&str, &str)], body: impl FnOnce()) {
     if env::var_os(CHILD).is_some() {
         return body();
     }
-    let output = run(thread::current().name().unwrap(), name, value);
+    let output = run_with_all(thread::current().name().unwrap(), variables);
     assert!(String::from_utf8_lossy(&output.stdout).contains("ok. 1 passed"), "{output:?}");
 }
 
@@ -117,7 +128,7 @@ fn miopen_is_sabotaged_too() {
 
 #[test]
 fn skipped_execution_runs_nothing_and_needs_no_memory() {
-    with("SKIP_EXECUTION", "on", || {
+    with("SKIP_EXECUTION", "only", || {
         let (out, one) = (Buffer::from(&[7; 3]), 1f32);
         assert_eq!(identify(&out), 0);
         assert_eq!(out.read(), [7; 3]);
@@ -146,6 +157,7 @@ fn a_bad_value_stops_the_program() {
         ("FAIL_COMPILE_OF", "a,b"),
         ("CORRUPT", "conv*"),
         ("SKIP_EXECUTION", "maybe"),
+        ("HIP_VERSION", "7.2"),
     ] {
         let output = run(BATCH_NORM, name, value);
         let complaint = format!("BURN_MIOPEN_EMULATOR_{name}={value:?} is not valid: expected");
