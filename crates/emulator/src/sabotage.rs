@@ -24,8 +24,10 @@ pub fn check_call() -> Result<(), &'static str> {
 pub struct Sabotage {
     pub allocation: Countdown,
     pub launch: Countdown,
+    pub replay: Countdown,
     compile: Countdown,
     uncompilable_kernel: Option<String>,
+    careless_kernel: Option<String>,
     damaged_kernels: [(Damage, Option<String>); 3],
     pub skips_execution: bool,
     /// Nothing is compiled either, so MIOpen may choose any solver, as it would on the real card.
@@ -72,8 +74,10 @@ impl Sabotage {
         Ok(Self {
             allocation: countdown("FAIL_ALLOCATION", "allocation")?,
             launch: countdown("FAIL_LAUNCH", "launch")?,
+            replay: countdown("STALE_REPLAY", "graph replay")?,
             compile: countdown("FAIL_COMPILE", "compile")?,
             uncompilable_kernel: kernel("FAIL_COMPILE_OF")?,
+            careless_kernel: kernel("LEAVE_ERROR")?,
             damaged_kernels: [
                 (Damage::Corruption, kernel("CORRUPT")?),
                 (Damage::Overrun, kernel("OVERRUN")?),
@@ -81,7 +85,11 @@ impl Sabotage {
             ],
             skips_execution,
             acts_as_real_card,
-            hip_version: variable("HIP_VERSION", "MAJOR.MINOR.PATCH", HipVersion::parse)?,
+            hip_version: variable(
+                "HIP_VERSION",
+                "a release of ROCm, such as 7.2.1",
+                HipVersion::parse,
+            )?,
             devices: variable("DEVICES", "a number from 1 to 64", |text| {
                 text.parse().ok().filter(|count| (1..=64).contains(count))
             })?
@@ -96,6 +104,11 @@ impl Sabotage {
     pub fn damage(&self, kernel: &str) -> Option<Damage> {
         let is_chosen = |part: &Option<String>| part.as_ref().is_some_and(|it| kernel.contains(it));
         self.damaged_kernels.iter().find(|(_, part)| is_chosen(part)).map(|&(damage, _)| damage)
+    }
+
+    /// Whether launching this kernel trips over the thread's last error, and leaves one.
+    pub fn leaves_error(&self, kernel: &str) -> bool {
+        self.careless_kernel.as_ref().is_some_and(|part| kernel.contains(part))
     }
 
     /// Turns a finished compile into a failed one, if asked to.

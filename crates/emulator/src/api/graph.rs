@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::{Out, Status, call, produce};
 use crate::device::{self, Graph, Handle, Mode, Work};
 use crate::error::Error;
+use crate::sabotage::Sabotage;
 
 #[unsafe(no_mangle)]
 extern "C" fn hipStreamBeginCapture(stream: Handle, mode: c_uint) -> Status {
@@ -47,6 +48,10 @@ extern "C" fn hipGraphLaunch(executable: Handle, stream: Handle) -> Status {
         let graph = device.executables.get(executable)?.clone();
         graph.owner.require(device.streams.owner(stream)?, "a graph", Error::InvalidDevice)?;
         graph.check(&device.memory, &device.functions)?;
+        if let Err(why) = Sabotage::get().replay.check() {
+            eprintln!("emulator: {why}: it runs nothing, and reports success");
+            return Ok(());
+        }
         device.streams.submit(stream, Work::Graph(graph))
     })
 }

@@ -3,6 +3,7 @@
 mod comgr;
 mod control;
 mod device;
+mod file_name;
 mod graph;
 mod hiprtc;
 mod memory;
@@ -16,6 +17,7 @@ use std::ffi::{c_char, c_int};
 
 use crate::error::{Error, Result, describe};
 use crate::sabotage;
+use crate::version::HipVersion;
 
 /// A `hipError_t`.
 type Status = c_int;
@@ -29,11 +31,12 @@ thread_local! {
 /// Runs the body of a HIP function.
 fn call(body: impl FnOnce() -> Result) -> Status {
     let allowed = sabotage::check_call().map_err(|why| Error::LaunchFailure.because(why));
-    let Err(error) = allowed.and_then(|()| body()) else { return 0 };
-    if error != Error::NotReady {
-        LAST_ERROR.set(error as Status);
+    let outcome = allowed.and_then(|()| body());
+    let status = outcome.map_or_else(|error| error as Status, |()| 0);
+    if !HipVersion::get().keeps_errors() || !matches!(outcome, Ok(()) | Err(Error::NotReady)) {
+        LAST_ERROR.set(status);
     }
-    error as Status
+    status
 }
 
 /// Runs the body of a HIP function that has one result.

@@ -7,11 +7,12 @@ use std::sync::Arc;
 use std::{fs, slice};
 
 use super::stream::record;
-use super::{Out, Status, call, produce};
+use super::{LAST_ERROR, Out, Status, call, produce};
 use crate::device::{self, Device, Handle, LoadedModule, Ordinal, Work};
 use crate::error::{Error, Result};
 use crate::kernel::{Function, Grid, Launch, Module};
 use crate::sabotage::Sabotage;
+use crate::version::HipVersion;
 
 const EXTRA_BUFFER: usize = 1;
 const EXTRA_SIZE: usize = 2;
@@ -114,6 +115,14 @@ impl Request {
         }
         let refuse = |why| Error::LaunchFailure.because(format!("{why}: {}", function.name));
         sabotage.launch.check().map_err(refuse)?;
+        // Composable Kernel takes the thread's last error for that of its own launch.
+        if sabotage.leaves_error(&function.name) {
+            if LAST_ERROR.get() != 0 {
+                return Err(refuse("an earlier error fails a launch on request".into()));
+            }
+            eprintln!("emulator: an error is left behind on request: {}", function.name);
+            LAST_ERROR.set(Error::InvalidValue as Status);
+        }
         let Some((damage, reached)) = damage else { return Ok(Work::Launch(launch)) };
         eprintln!("emulator: {damage:?} on request: {}", function.name);
         Ok(Work::DamagedLaunch(launch, damage, reached))
@@ -200,10 +209,16 @@ unsafe extern "C" fn hipExtModuleLaunchKernel(
     _flags: u32,
 ) -> Status {
     call(|| {
-        let block = [block_x.min(items_x), block_y.min(items_y), block_z.min(items_z)];
-        let grid = Grid { items: [items_x, items_y, items_z], block };
-        let request = Request { function, grid, shared_bytes, parameters, extra };
         let mut device = device::current();
+        let (items, block) = ([items_x, items_y, items_z], [block_x, block_y, block_z]);
+        let grid = if device.streams.captures.is_open(stream)
+            && HipVersion::get().captures_whole_blocks()
+        {
+            whole_blocks(items, block)?
+        } else {
+            Grid { items, block: [0, 1, 2].map(|axis| block[axis].min(items[axis])) }
+        };
+        let request = Request { function, grid, shared_bytes, parameters, extra };
         // SAFETY: the caller's contract.
         let work = unsafe { request.prepare(&mut device, stream) }?;
         if start != 0 {
@@ -215,6 +230,16 @@ unsafe extern "C" fn hipExtModuleLaunchKernel(
         }
         Ok(())
     })
+}
+
+/// The grid that an older HIP keeps of a captured launch.
+fn whole_blocks(items: [u32; 3], block: [u32; 3]) -> Result<Grid> {
+    let items =
+        [0, 1, 2].map(|axis| items[axis] - items[axis].checked_rem(block[axis]).unwrap_or(0));
+    if items.contains(&0) {
+        return Err(Error::InvalidValue.because("this HIP cannot capture less than a whole block"));
+    }
+    Ok(Grid { items, block })
 }
 
 /// MIOpen links to this, and does not call it on a device that reports no such launches.

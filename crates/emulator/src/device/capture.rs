@@ -56,6 +56,10 @@ impl Captures {
         })
     }
 
+    pub fn is_open(&self, stream: Handle) -> bool {
+        self.open.contains_key(&stream)
+    }
+
     fn refuse_if_stuck(&self, stream: Handle, error: Error) -> Result {
         match self.stuck.contains(&stream) {
             true => Err(error.because("the stream's last capture was invalidated")),

@@ -9,7 +9,7 @@ use crate::hip::{self, Buffer, compile, exclusive};
 
 const NO_POINTER: *const usize = ptr::null();
 
-fn function(name: &CStr) -> usize {
+pub fn function(name: &CStr) -> usize {
     static MODULE: LazyLock<usize> = LazyLock::new(|| {
         let code = compile(include_str!("kernels.hip"), &hip::arch());
         let code = code.unwrap_or_else(|log| panic!("{log}"));

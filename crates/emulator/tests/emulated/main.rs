@@ -13,3 +13,4 @@ mod process;
 mod real_card;
 mod sabotage;
 mod streams;
+mod versions;
