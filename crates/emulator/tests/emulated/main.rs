@@ -10,5 +10,7 @@ mod kernels;
 mod memory;
 mod miopen;
 mod process;
+mod real_card;
 mod sabotage;
 mod streams;
+mod versions;

@@ -19,6 +19,12 @@ pub struct Properties {
     pub processors: usize,
     /// Bytes of memory.
     pub memory: usize,
+    /// Lanes in a wave.
+    pub wave_width: usize,
+    /// Bytes of shared memory that one block may use.
+    pub shared_memory: usize,
+    /// The most threads that are resident on one compute unit.
+    pub threads_per_processor: usize,
 }
 
 impl Properties {
@@ -59,6 +65,9 @@ impl Device {
             target: text(&raw.gcnArchName),
             processors: raw.multiProcessorCount.max(1) as usize,
             memory: raw.totalGlobalMem,
+            wave_width: raw.warpSize.max(1) as usize,
+            shared_memory: raw.sharedMemPerBlock,
+            threads_per_processor: raw.maxThreadsPerMultiProcessor.max(1) as usize,
         })
     }
 
@@ -90,6 +99,16 @@ impl Device {
     pub(crate) fn enter(&self) -> Result<&Runtime> {
         let failed_drop = self.0.failed_drop.lock().take();
         failed_drop.map_or_else(|| self.make_current(), Err)
+    }
+
+    /// Runs calls into MIOpen or rocBLAS. They inherit no error from HIP, and leave none behind,
+    /// as a call that succeeds otherwise may.
+    pub(crate) fn in_library<T>(&self, calls: impl FnOnce() -> Result<T>) -> Result<T> {
+        let runtime = self.enter()?;
+        runtime.clear_error();
+        let result = calls();
+        runtime.clear_error();
+        result
     }
 
     /// Runs a destructor, and keeps the first failure for the next call.

@@ -51,8 +51,7 @@ impl Handle {
         calls: impl FnOnce(&Library, sys::miopenHandle_t) -> Result<T>,
     ) -> Result<T> {
         let raw = self.0.raw.lock();
-        self.0.stream.device().enter()?;
-        calls(&self.0.library, *raw)
+        self.0.stream.device().in_library(|| calls(&self.0.library, *raw))
     }
 }
 
@@ -86,7 +85,16 @@ impl<T> Owned<T> {
     ) -> Result<Self> {
         let mut raw = null_mut();
         handle.with(|library, _| create(library, &mut raw))?;
-        Ok(Self { raw, handle: handle.clone(), destroy })
+        Ok(Self::adopt(handle, raw, destroy))
+    }
+
+    /// Takes over an object that a call has returned.
+    pub fn adopt(
+        handle: &Handle,
+        raw: *mut T,
+        destroy: fn(&Library, *mut T) -> Result<()>,
+    ) -> Self {
+        Self { raw, handle: handle.clone(), destroy }
     }
 }
 
