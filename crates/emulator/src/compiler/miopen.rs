@@ -13,6 +13,7 @@ use crate::config::Config;
 use crate::sabotage::Sabotage;
 
 const RUNTIME_HEADER: &str = "hiprtc_runtime.h";
+const NORM_VARIANT: &str = "-DMIO_BN_VARIANT=";
 
 /// What hiprtc does.
 pub fn compile_hip(source: &Source, options: &[String]) -> Result<Vec<u8>> {
@@ -70,7 +71,7 @@ pub(super) fn fetch_or_compile(
 ) -> Result<Vec<u8>> {
     // What the source includes is part of MIOpen, which names the cache.
     let mut hasher = DefaultHasher::new();
-    (arguments, source).hash(&mut hasher);
+    (significant(arguments), source).hash(&mut hasher);
     let cache = Config::get().module_cache();
     fs::create_dir_all(&cache).map_err(describe)?;
     let cached = cache.join(format!("{:016x}.so", hasher.finish()));
@@ -89,6 +90,16 @@ pub(super) fn fetch_or_compile(
     Ok(image)
 }
 
+/// MIOpen 3.5 gives every batch norm the sizes that only its variant 2 uses. For the others they are
+/// uninitialized memory, which differs in each process.
+fn significant(arguments: &[String]) -> Vec<&String> {
+    let is_noisy =
+        arguments.iter().any(|it| it.strip_prefix(NORM_VARIANT).is_some_and(|it| it != "2"));
+    let is_noise =
+        |it: &str| it.starts_with("-DMIO_BN_N_ELEMENTS=") || it.starts_with("-DMIO_BN_GRP0_FINAL=");
+    arguments.iter().filter(|it| !(is_noisy && is_noise(it))).collect()
+}
+
 fn compile(arguments: &[String], folder: &Path, output: &Path) -> Result<()> {
     let config = Config::get();
     let root = config.sysroot.display();
@@ -100,8 +111,9 @@ fn compile(arguments: &[String], folder: &Path, output: &Path) -> Result<()> {
         .arg(format!("--rocm-path={root}/usr"))
         .arg(format!("--rocm-device-lib-path={resources}/amdgcn/bitcode"))
         .args(arguments);
-    // This macro selects inline assembly in the OpenCL kernels for gfx9.
-    if config.arch.starts_with("gfx9") && arguments.iter().any(|it| it.ends_with(".cl")) {
+    // For gfx9, this macro selects inline assembly in the OpenCL kernels and the batch norms.
+    let has_assembly = |it: &String| it.ends_with(".cl") || it.starts_with(NORM_VARIANT);
+    if config.arch.starts_with("gfx9") && arguments.iter().any(has_assembly) {
         command.arg("-U__AMDGCN__");
     }
     let (ir, _) = run(command.args(EMIT_IR).args(["-w", "-o", "-"]))?;
@@ -110,4 +122,18 @@ fn compile(arguments: &[String], folder: &Path, output: &Path) -> Result<()> {
 
 fn describe(error: io::Error) -> String {
     format!("cannot use the emulator's folders: {error}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_norm_that_uses_a_size_is_cached_by_it() {
+        let kept = |variant| {
+            let arguments = [format!("{NORM_VARIANT}{variant}"), "-DMIO_BN_N_ELEMENTS=33".into()];
+            significant(&arguments).len()
+        };
+        assert_eq!([1, 2].map(kept), [1, 2]);
+    }
 }
