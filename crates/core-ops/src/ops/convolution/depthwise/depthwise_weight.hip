@@ -1,0 +1,66 @@
+// The weight gradient of a depthwise convolution, in parts: `partials` is [parts, filters, taps].
+// `target` is the output's gradient. A thread keeps a sum for each tap of its channels.
+
+#define SUMS (TAPS * LANES)
+// A team adds up its sums through shared memory, at most 25 KiB of them in one pass.
+#define PASSES ((SUMS + 24) / 25)
+#define LINES ((SUMS + PASSES - 1) / PASSES)
+
+// One of a thread's sums, without the products that have a zero of padding in them.
+DEVICE source_sum_t direct_sum(const Args *a, Stand stand, idx filter, int tap) {
+  source_sum_t sum = 0;
+  FOR_EACH_STEP(step, stand) {
+    const Patch patch = patch_at(a, step);
+    FOR_ROLLED(y, Y_PLACES) FOR_ROLLED(x, X_PLACES) if (PLACE_IS_IN(patch, y, x)) {
+      const idx offset = tap_offset(a, patch.n, filter, patch.y + y * Y_DILATION, patch.x + x * X_DILATION, tap);
+      if (offset >= 0) sum = MULTIPLY_ADD(LOAD(source, offset), target_decode(*PLACE_POINTER(patch, filter, y, x)), sum);
+    }
+  }
+  return sum;
+}
+
+DEVICE void add_patch(const Args *a, source_sum_t *sums, Patch patch, idx filter) {
+  u32 words[Y_PLACES][X_PLACES * LANES / PER_WORD(TARGET_ACCESS)];
+  FOR_FIXED(y, Y_PLACES) FOR_FIXED(run, X_PLACES / TARGET_RUN) {
+    const int x = run * TARGET_RUN;
+    load_words(words[y] + x * LANES / PER_WORD(TARGET_ACCESS), PLACE_POINTER(patch, filter, y, x), TARGET_ACCESS,
+               PLACE_IS_IN(patch, y, x));
+  }
+  Window window;
+  load_window(a, &window, patch, filter);
+  f32 gradients[Y_PLACES][X_PLACES * LANES];
+  FOR_FIXED(y, Y_PLACES) FOR_FIXED(at, X_PLACES * LANES) gradients[y][at] = element_of(words[y], at, TARGET_ACCESS);
+  FOR_EACH_TERM(window, sums[lane * TAPS + tap] = MULTIPLY_ADD(value, gradients[y][at], sums[lane * TAPS + tap]));
+}
+
+KERNEL {
+  SHARED source_sum_t table[LINES][THREAD_COUNT + 1];
+  FOR_EACH_BLOCK(tile, a->bands * a->parts) {
+    const Stand stand = stand_of(a, tile);
+    source_sum_t sums[PASSES * LINES];
+    FOR_FIXED(i, PASSES * LINES) sums[i] = 0;
+    if (HAS_CHANNEL(stand.channel)) FOR_EACH_STEP(step, stand) add_patch(a, sums, patch_at(a, step), stand.channel);
+
+    FOR_FIXED(pass, PASSES) {
+      int has_nan = 0;
+      FOR_FIXED(line, LINES) {
+        table[line][THREAD_INDEX] = sums[pass * LINES + line];
+        has_nan |= IS_NAN(sums[pass * LINES + line]);
+      }
+      // It may come from a zero of padding times an infinity.
+      if (has_nan) FOR_ROLLED(line, LINES) if (IS_NAN(table[line][THREAD_INDEX])) {
+        const int i = pass * LINES + line;
+        table[line][THREAD_INDEX] = direct_sum(a, stand, stand.channel + i / TAPS, i % TAPS);
+      }
+      BARRIER();
+      FOR_EACH_THREAD(entry, LINES * a->teams) {
+        const idx team = entry / LINES, line = entry % LINES, channel = stand.first_channel + team * LANES;
+        if (!HAS_CHANNEL(channel) || pass * LINES + line >= SUMS) continue;
+        source_sum_t total = 0;
+        for (idx member = 0; member < a->members; member++) total += table[line][team * TEAM_PITCH + member * MEMBER_PITCH];
+        STORE(partials, (stand.part * a->target_shape[1] + channel) * TAPS + pass * LINES + line, total);
+      }
+      BARRIER();
+    }
+  }
+}

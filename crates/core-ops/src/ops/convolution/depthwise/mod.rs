@@ -1,0 +1,96 @@
+//! Our own kernels for a convolution in which each small filter reads one channel. It has so little
+//! arithmetic that the bytes moved count most.
+
+mod axis;
+mod patch;
+mod teams;
+#[cfg(test)]
+mod tests;
+#[cfg(test)] mod tune; // TUNE
+thread_local! { static KNOBS: std::cell::Cell<[usize; 6]> = const { std::cell::Cell::new([0; 6]) }; } // TUNE
+fn knob(i: usize, default: usize) -> usize { match KNOBS.get()[i] { 0 => default, it => it } } // TUNE
+
+use axis::Axis;
+use patch::Patch;
+use teams::Teams;
+
+use super::{allocate, pack};
+use crate::kernel::{Launch, Source, source};
+use crate::ops::{copy, reduce};
+use crate::platform::{Convolution, Direction, Format};
+use crate::{Context, DType, Result, Tensor};
+
+const DATA: Source = source!("depthwise", "direct.hip", "words.hip", "patch.hip", "teams.hip");
+const WEIGHT: Source =
+    source!("depthwise_weight", "direct.hip", "words.hip", "patch.hip", "teams.hip");
+const DIRECT: Source = source!("depthwise_direct", "direct.hip");
+
+/// A thread holds a filter in registers.
+const MOST_TAPS: usize = 49;
+
+pub(super) fn takes(problem: &Convolution) -> bool {
+    matches!(*problem.weight, [_, 1, rows, columns] if rows * columns <= MOST_TAPS)
+        && problem.groups > 1
+        && matches!(problem.dtype, DType::F32 | DType::F16 | DType::BF16)
+}
+
+/// As [`super::convolve`], for a problem that this [`takes`].
+pub(super) fn convolve(
+    cx: &mut Context,
+    problem: &Convolution,
+    direction: Direction,
+    [first, second]: [&Tensor; 2],
+) -> Result<Tensor> {
+    let (source, weight, target) = match direction {
+        Direction::Forward => (first, Some(second), allocate(cx.device, problem, &problem.output)?),
+        Direction::BackwardData => {
+            (second, Some(first), allocate(cx.device, problem, &problem.input)?)
+        }
+        Direction::BackwardWeight => (first, None, pack(cx, second, problem)?),
+    };
+    let source = pack(cx, source, problem)?;
+    let axes = Axis::both(problem, direction);
+    let is_regular = axes.iter().all(Axis::is_regular);
+    let mut launch = Launch::new(match direction {
+        Direction::BackwardWeight => WEIGHT,
+        _ if is_regular => DATA,
+        _ => DIRECT,
+    });
+    bind(&mut launch, problem, direction, axes);
+    launch.strided_input("source", &source);
+    if let Some(weight) = weight {
+        launch.input("weight", &copy::contiguous(cx, weight)?);
+        launch.output("target", &target).axes("target", target.layout());
+    }
+    if !is_regular {
+        return launch.size("elements", target.len()).run_each(cx, target.len()).map(|()| target);
+    }
+
+    let patch = Patch::new(problem, direction, axes);
+    patch.bind(&mut launch);
+    let work = [target.shape()[1] / patch.lanes, target.shape()[0] * patch.count()];
+    let teams = Teams::new(cx, problem.format, direction, work);
+    if weight.is_some() {
+        return teams.run(cx, &mut launch).map(|()| target);
+    }
+    let result = cx.empty(&problem.weight, problem.dtype)?;
+    launch.strided_input("target", &target);
+    let partials = cx.empty(&[teams.parts, result.len()], problem.dtype.compute())?;
+    teams.run(cx, launch.output("partials", &partials))?;
+    reduce::sum_rows_into(cx, &partials, &result).map(|()| result)
+}
+
+/// Declares what `direct.hip` needs, but for the tensors.
+fn bind(launch: &mut Launch, problem: &Convolution, direction: Direction, [y, x]: [Axis; 2]) {
+    let multiplier = problem.weight[0] / problem.groups;
+    launch.constant("DATA_GRADIENT", direction == Direction::BackwardData);
+    launch.constant("WEIGHT_GRADIENT", direction == Direction::BackwardWeight);
+    launch.constant("CHANNELS_LAST", problem.format == Format::ChannelsLast);
+    launch.constant("MULTIPLIED", multiplier > 1).size("multiplier", multiplier);
+    launch.constant("Y_TAPS", y.taps).constant("X_TAPS", x.taps);
+    launch.constant("Y_STEP", y.step).constant("X_STEP", x.step);
+    launch.constant("Y_SPREAD", y.spread).constant("X_SPREAD", x.spread);
+    launch.constant("Y_DILATED", y.dilation > 1).constant("X_DILATED", x.dilation > 1);
+    launch.sizes("dilation", &[y.dilation, x.dilation]);
+    launch.indices("source", "_padding", [y.padding, x.padding].into_iter());
+}

@@ -1,0 +1,191 @@
+//! The kernels against a direct sum in `f64`, on the selected platform.
+//!
+//! Values are small multiples of 1/16, whose sums `f32` holds exactly in any order. So a result
+//! must equal the reference, rounded once.
+
+use std::sync::{Arc, LazyLock};
+
+use proptest::prelude::Rng;
+use proptest::test_runner::{RngAlgorithm, TestRng};
+
+use super::{convolve, takes};
+use crate::ops::copy;
+use crate::platform::Format::{ChannelsFirst, ChannelsLast};
+use crate::platform::{Convolution, Direction, Format};
+use crate::{DType, Device, Dims, Number, Settings};
+
+static DEVICE: LazyLock<Device> =
+    LazyLock::new(|| Device::open(0, Settings::from_env().unwrap()).unwrap());
+
+#[derive(Clone, Copy)]
+pub(super) struct Layer {
+    pub(super) input: [usize; 4],
+    pub(super) multiplier: usize,
+    pub(super) taps: [usize; 2],
+    pub(super) stride: [usize; 2],
+    pub(super) padding: [usize; 2],
+    pub(super) dilation: [usize; 2],
+}
+
+const PLAIN: Layer = Layer {
+    input: [2, 12, 9, 16],
+    multiplier: 1,
+    taps: [3, 3],
+    stride: [1, 1],
+    padding: [1, 1],
+    dilation: [1, 1],
+};
+const STRIDED: Layer = Layer { taps: [5, 5], stride: [2, 2], padding: [2, 2], ..PLAIN };
+
+impl Layer {
+    pub(super) fn problem(self, dtype: DType, format: Format) -> Convolution {
+        let [batch, groups, ..] = self.input;
+        let [height, width] = [0, 1].map(|axis| {
+            let window = (self.taps[axis] - 1) * self.dilation[axis] + 1;
+            (self.input[axis + 2] + 2 * self.padding[axis] - window) / self.stride[axis] + 1
+        });
+        let filters = groups * self.multiplier;
+        Convolution {
+            dtype,
+            format,
+            input: Dims::from_slice(&self.input),
+            weight: Dims::from_slice(&[filters, 1, self.taps[0], self.taps[1]]),
+            output: Dims::from_slice(&[batch, filters, height, width]),
+            stride: Dims::from_slice(&self.stride),
+            padding: Dims::from_slice(&self.padding),
+            dilation: Dims::from_slice(&self.dilation),
+            groups,
+        }
+    }
+}
+
+/// Calls `term` with the row-major positions in the input, weight and output of each product.
+fn for_each_term(problem: &Convolution, mut term: impl FnMut([usize; 3])) {
+    let Convolution { input, weight, output, stride, padding, dilation, groups, .. } = problem;
+    let taps = weight[2] * weight[3];
+    for at in 0..output.iter().product() {
+        let (plane, position) =
+            (at / (output[2] * output[3]), [at / output[3] % output[2], at % output[3]]);
+        let (sample, filter) = (plane / output[1], plane % output[1]);
+        let input_plane = sample * groups + filter / (output[1] / groups);
+        for tap in 0..taps {
+            let reach = |axis: usize, tap: usize| {
+                let padded = position[axis] * stride[axis] + tap * dilation[axis];
+                padded.checked_sub(padding[axis]).filter(|&it| it < input[axis + 2])
+            };
+            if let (Some(y), Some(x)) = (reach(0, tap / weight[3]), reach(1, tap % weight[3])) {
+                term([(input_plane * input[2] + y) * input[3] + x, filter * taps + tap, at]);
+            }
+        }
+    }
+}
+
+/// Checks all three directions, after `change` has seen the input, weight and output gradient.
+fn check_with(problem: &Convolution, change: impl FnOnce(&mut [Vec<f32>; 3])) {
+    assert!(takes(problem), "{problem:?}");
+    let shapes = [&problem.input, &problem.weight, &problem.output];
+    let mut random = TestRng::from_seed(RngAlgorithm::XorShift, &[11; 16]);
+    let mut values = shapes.map(|shape| {
+        let draw = |_| (random.next_u32() % 33) as f32 / 16.0 - 1.0;
+        (0..shape.iter().product()).map(draw).collect::<Vec<_>>()
+    });
+    change(&mut values);
+
+    for (direction, [first, second, wanted]) in [
+        (Direction::Forward, [0, 1, 2]),
+        (Direction::BackwardData, [1, 2, 0]),
+        (Direction::BackwardWeight, [0, 2, 1]),
+    ] {
+        let mut expected = vec![0.0; values[wanted].len()];
+        for_each_term(problem, |at| {
+            expected[at[wanted]] +=
+                f64::from(values[first][at[first]]) * f64::from(values[second][at[second]]);
+        });
+        let given = [first, second].map(|side| (values[side].as_slice(), shapes[side].as_slice()));
+        let found = run(problem, direction, given);
+        assert_eq!(found.len(), expected.len());
+        for (at, (found, exact)) in found.into_iter().zip(expected).enumerate() {
+            let expected = Number::float(exact, problem.dtype).as_float().unwrap();
+            assert!(
+                f64::from(found) == expected || (found.is_nan() && expected.is_nan()),
+                "element {at} is {found} and not {expected} in {direction:?} of {problem:?}"
+            );
+        }
+    }
+}
+
+fn run(problem: &Convolution, direction: Direction, given: [(&[f32], &[usize]); 2]) -> Vec<f32> {
+    let [first, second] = given.map(|(values, shape)| {
+        DEVICE.upload(bytemuck::cast_slice(values), shape, DType::F32).unwrap()
+    });
+    let cx = &mut DEVICE.context(Arc::default());
+    let [first, second] = [first, second].map(|it| copy::cast(cx, &it, problem.dtype).unwrap());
+    let result = convolve(cx, problem, direction, [&first, &second]).unwrap();
+    assert_eq!(result.dtype(), problem.dtype);
+    let result = copy::packed_as(cx, &result, DType::F32).unwrap();
+    let mut values = vec![0.0; result.len()];
+    DEVICE.download(&result, bytemuck::cast_slice_mut(&mut values)).unwrap();
+    values
+}
+
+pub(super) fn check(layer: Layer, dtype: DType, format: Format) {
+    check_with(&layer.problem(dtype, format), |_| ());
+}
+
+#[test]
+fn plain_and_strided_layers_match_the_direct_sum() {
+    check(PLAIN, DType::BF16, ChannelsFirst);
+    check(PLAIN, DType::BF16, ChannelsLast);
+    check(STRIDED, DType::F32, ChannelsFirst);
+    check(STRIDED, DType::F16, ChannelsLast);
+}
+
+#[test]
+fn a_thread_takes_several_patches_and_a_channel_several_blocks() {
+    check(Layer { input: [40, 4, 50, 64], ..PLAIN }, DType::BF16, ChannelsFirst);
+    check(Layer { input: [3, 140, 33, 31], ..PLAIN }, DType::BF16, ChannelsLast);
+}
+
+#[test]
+fn the_largest_filters_match_the_direct_sum() {
+    let square = Layer { input: [2, 3, 5, 11], taps: [7, 7], padding: [3, 3], ..PLAIN };
+    check(square, DType::F32, ChannelsFirst);
+    let line = Layer { input: [2, 3, 1, 100], taps: [1, 49], stride: [1, 2], ..PLAIN };
+    check(Layer { padding: [0, 23], ..line }, DType::F16, ChannelsFirst);
+}
+
+#[test]
+fn each_axis_has_its_own_stride_dilation_and_padding() {
+    let layer = Layer { input: [2, 3, 10, 13], multiplier: 3, taps: [2, 3], ..PLAIN };
+    let mixed = Layer { stride: [2, 1], dilation: [1, 3], padding: [4, 0], ..layer };
+    check(mixed, DType::F32, ChannelsLast);
+    let irregular = Layer { stride: [2, 3], dilation: [2, 1], padding: [1, 5], ..layer };
+    check(irregular, DType::F32, ChannelsFirst);
+}
+
+#[test]
+fn padding_makes_no_nan_of_an_infinity() {
+    for problem in
+        [PLAIN.problem(DType::BF16, ChannelsLast), STRIDED.problem(DType::F32, ChannelsFirst)]
+    {
+        for side in 0..3 {
+            check_with(&problem, |values| {
+                let last = values[side].len() - 1;
+                (values[side][0], values[side][last]) = (f32::INFINITY, f32::NEG_INFINITY);
+                values[side][last / 2] = f32::NAN;
+            });
+        }
+    }
+}
+
+#[test]
+fn other_convolutions_are_left_alone() {
+    let plain = PLAIN.problem(DType::F32, ChannelsFirst);
+    assert!(takes(&plain));
+    let with_weight = |shape| Convolution { weight: Dims::from_slice(shape), ..plain.clone() };
+    assert!(!takes(&with_weight(&[12, 2, 3, 3])));
+    assert!(!takes(&with_weight(&[12, 1, 5, 10])));
+    assert!(!takes(&with_weight(&[12, 1, 3, 3, 3])));
+    assert!(!takes(&Convolution { dtype: DType::F64, ..plain.clone() }));
+    assert!(!takes(&Convolution { groups: 1, ..plain.clone() }));
+}
