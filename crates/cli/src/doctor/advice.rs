@@ -75,7 +75,7 @@ const RULES: &[(&[&str], &str)] = &[
     ),
     (&["over the limit of"], "Raise or unset BURN_MIOPEN_WORKSPACE_LIMIT."),
     (
-        &["wrong values in replay"],
+        &["in a replay, wrong values"],
         "If the other checks pass, the driver's graphs are faulty: set BURN_MIOPEN_DRIVER_GRAPHS=off, \
         which replays launch by launch. Please report it with the output of `doctor --json`.",
     ),

@@ -216,6 +216,9 @@ impl Doctor {
 
 fn judge(check: &Check, Pass { name, route, outcome }: Pass, layout: Order) -> Checked {
     let (status, cause) = match (&outcome, route.fallbacks.first()) {
+        (Err(cause), _) if route.replayed => {
+            (Status::Failed, Some(format!("in a replay, {cause}")))
+        }
         (Err(cause), _) => (Status::Failed, Some(cause.clone())),
         (Ok(_), Some(reason)) if check.is_essential(layout.format()) => (
             Status::Failed,

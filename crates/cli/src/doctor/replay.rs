@@ -36,24 +36,31 @@ fn capture_and_replay(device: &Device, on_captured: impl FnOnce()) -> Result<f64
     let ((output, activations), mut graph) = device.capture(&faults, |cx| chain(cx, &input))?;
     on_captured();
 
-    let (mut actual, mut largest) = (vec![0_f32; LEN], 0_f64);
+    // Capturing has run the work too. If that is wrong already, the graph is not at fault.
+    let mut largest = compare(device, &output, &seeded(0), activations)?;
     for replay in 1..=REPLAYS {
         let values = seeded(replay);
         let fresh = upload(&values)?;
         copy::copy_into(&mut device.context(faults.clone()), &fresh, &input)?;
         graph.replay(&mut device.context(faults.clone()))?;
-        device.download(&output, bytemuck::cast_slice_mut(&mut actual))?;
-        for (at, (&x, &got)) in values.iter().zip(&actual).enumerate() {
-            let want = f64::from(x) * if x < 0.0 { SLOPE.powi(activations) } else { 1.0 };
-            let error = (f64::from(got) / want - 1.0).abs();
-            if error.is_nan() || error > TOLERANCE {
-                let want = want as f32;
-                bail!(
-                    "wrong values in replay {replay}: element {at} is {got}, and should be {want}"
-                );
-            }
-            largest = largest.max(error);
+        largest = compare(device, &output, &values, activations)?.max(largest);
+    }
+    Ok(largest)
+}
+
+fn compare(device: &Device, output: &Tensor, input: &[f32], activations: i32) -> Result<f64> {
+    let (mut actual, mut largest) = (vec![0_f32; LEN], 0_f64);
+    device.download(output, bytemuck::cast_slice_mut(&mut actual))?;
+    for (at, (&x, &got)) in input.iter().zip(&actual).enumerate() {
+        let want = f64::from(x) * if x < 0.0 { SLOPE.powi(activations) } else { 1.0 };
+        let error = (f64::from(got) / want - 1.0).abs();
+        if error.is_nan() || error > TOLERANCE {
+            bail!(
+                "wrong values in the output: element {at} is {got}, and should be {}",
+                want as f32
+            );
         }
+        largest = largest.max(error);
     }
     Ok(largest)
 }

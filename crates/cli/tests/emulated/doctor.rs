@@ -8,6 +8,8 @@ use serde_json::{Value, json};
 use crate::program::{assert_says, doctor, named};
 
 const PATIENT: &str = "--timeout 600";
+const HIP_VERSION: &str = "BURN_MIOPEN_EMULATOR_HIP_VERSION";
+const SOUND_GRAPHS: (&str, &str) = (HIP_VERSION, "7.2.4");
 
 /// A report from behind a `library` whose `function` has this body.
 fn with_library(library: &str, function: &str, body: &str, options: &str) -> Value {
@@ -30,7 +32,7 @@ fn with_library(library: &str, function: &str, body: &str, options: &str) -> Val
     compile.arg("-Wl,--no-as-needed").arg(original.unwrap());
     assert!(compile.status().unwrap().success());
     let path = format!("{}:{usual}", folder.path().display());
-    doctor(options, &[("BURN_MIOPEN_LIBRARY_PATH", &path)], 1)
+    doctor(options, &[("BURN_MIOPEN_LIBRARY_PATH", &path), SOUND_GRAPHS], 1)
 }
 
 #[test]
@@ -73,12 +75,13 @@ fn a_gpu_without_rocblas_kernels_and_wrong_numbers_are_problems() {
         ("ROCBLAS_TENSILE_LIBPATH", empty.path().to_str().unwrap()),
         ("BURN_MIOPEN_EMULATOR_CORRUPT", "MIOpenActiveFwd"),
     ];
-    let report = doctor(PATIENT, &[&variables[..], &[("BURN_MIOPEN_SEARCH", "find")]].concat(), 1);
+    let others = [("BURN_MIOPEN_SEARCH", "find"), SOUND_GRAPHS];
+    let report = doctor(PATIENT, &[variables, others].concat(), 1);
     assert_eq!(report["engines"], json!(["MIOpen", "generated kernels"]));
     assert_eq!(report["search_policies"], json!(["plan store", "find", "immediate"]));
     let [slow, wrong] = &report["problems"].as_array().unwrap()[..] else { panic!("{report:#}") };
     assert_says(&slow["cause"], "only on a slow route: matmul: rocBLAS has no kernels for gfx");
-    assert_eq!(wrong["subjects"], json!(["activation, forward"]));
+    assert_eq!(wrong["subjects"], json!(["activation, forward", "graph replay, changing inputs"]));
     assert_says(&wrong["fix"], "Do not train on this setup");
 }
 
@@ -112,11 +115,13 @@ fn the_reason_why_miopens_norm_does_not_build_decides_the_fix() {
 }
 
 #[test]
-fn a_graph_that_drops_partial_blocks_is_a_problem() {
-    let variables =
-        [("BURN_MIOPEN_EMULATOR_HIP_VERSION", "6.4.43484"), ("BURN_MIOPEN_DRIVER_GRAPHS", "on")];
-    let report = doctor(PATIENT, &variables, 1);
-    let problems = report["problems"].as_array().unwrap();
-    let problem = problems.iter().find(|it| it["subjects"][0] == "graph replay, changing inputs");
-    assert_says(&problem.unwrap()["fix"], "BURN_MIOPEN_DRIVER_GRAPHS=off");
+fn a_graph_that_drops_partial_blocks_or_skips_a_later_replay_is_a_problem() {
+    // The first two launches of a graph are those of the convolution's check.
+    let stale = ("BURN_MIOPEN_EMULATOR_STALE_REPLAY", "5");
+    for fault in [&[(HIP_VERSION, "6.4.3")][..], &[SOUND_GRAPHS, stale]] {
+        let report = doctor(PATIENT, &[fault, &[("BURN_MIOPEN_DRIVER_GRAPHS", "on")]].concat(), 1);
+        let [problem] = &report["problems"].as_array().unwrap()[..] else { panic!("{report:#}") };
+        assert_says(&problem["subjects"], "graph replay, changing inputs");
+        assert_says(&problem["fix"], "BURN_MIOPEN_DRIVER_GRAPHS=off");
+    }
 }

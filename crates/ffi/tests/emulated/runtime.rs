@@ -1,6 +1,6 @@
 //! HIP, hiprtc and rocBLAS.
 
-use burn_miopen_ffi::hip::{Buffer, Event, Kernel};
+use burn_miopen_ffi::hip::{Buffer, Event, Kernel, Runtime};
 use burn_miopen_ffi::hiprtc::Compiler;
 use burn_miopen_ffi::rocblas::{Gemm, GemmShape, Matrix};
 use burn_miopen_ffi::{DataType, Error, Result};
@@ -79,5 +79,16 @@ fn a_product_takes_transposed_and_repeated_matrices() -> Result<()> {
         refusal(Gemm::new(&gpu.rocblas, GemmShape { batch: 1 << 31, ..shape })).contains("32-bit")
     );
     assert_invalid(Gemm::new(&gpu.rocblas, GemmShape { n: 6, ..shape }), "overlapping");
+    Ok(())
+}
+
+#[test]
+fn the_release_includes_its_patch_number() -> Result<()> {
+    let release = Runtime::load(&search())?.release()?;
+    match std::env::var("BURN_MIOPEN_EMULATOR_ROCM").as_deref() {
+        Ok("6") => assert_eq!(release, [6, 4, 3]),
+        Ok(_) => assert_eq!(release, [7, 2, 4]),
+        Err(_) => assert!(release >= [6, 4, 0]),
+    }
     Ok(())
 }
