@@ -63,7 +63,7 @@ impl DeviceBuilder {
         Self::default()
     }
 
-    /// How a convolution's algorithm is chosen. The default is [`Search::Immediate`].
+    /// How an operation's implementation is chosen. The default is [`Search::Auto`].
     pub fn search(self, search: Search) -> Self {
         Self { search: Some(search), ..self }
     }
@@ -74,8 +74,8 @@ impl DeviceBuilder {
         Self { workspace_limit: Some(bytes), ..self }
     }
 
-    /// Whether only algorithms that repeat bit for bit may run. Off by default. It needs
-    /// [`Search::Immediate`].
+    /// Whether only algorithms that repeat bit for bit may run. Off by default. Nothing is timed
+    /// then, so it needs [`Search::Auto`] or [`Search::Immediate`].
     pub fn deterministic(self, on: bool) -> Self {
         Self { deterministic: Some(on), ..self }
     }
@@ -96,8 +96,8 @@ impl DeviceBuilder {
         Self { verify_fusion: Some(on), ..self }
     }
 
-    /// The layout for convolution and batch norm. The default is the platform's best:
-    /// channels-last on `cuda`, and channels-first elsewhere.
+    /// The layout for convolution and batch norm. By default it is channels-last for a type that
+    /// matrix cores take and the vendor has real solvers for, and otherwise channels-first.
     pub fn layout(self, layout: Layout) -> Self {
         let format = match layout {
             Layout::ChannelsFirst => Format::ChannelsFirst,

@@ -18,7 +18,10 @@ pub fn check(model: &Model, case: (Task, usize), dtype: DType) {
     // Fifty layers of rounding: to bf16, or to the ten bits of f16 and TF32.
     let tolerance = if dtype == DType::BF16 { 5e-2 } else { 1e-2 };
     let [fused, unfused] = [true, false].map(|fusion| {
-        let (device, _) = device::open(dtype, |settings| settings.fusion = fusion);
+        let (device, _) = device::open(dtype, |settings| {
+// Under `auto`, a first step gets no fusion plan.
+(settings.fusion, settings.plans.search) = (fusion, burn_miopen::Search::Immediate);
+});
         let results = results(Workload::new(model, case, &device));
         device.memory_cleanup();
         results

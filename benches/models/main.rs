@@ -7,7 +7,7 @@ mod endurance;
 mod networks;
 mod workload;
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use burn::tensor::{DType, Device, capture};
 use clap::{Arg, ArgAction, ArgMatches, Command};
@@ -18,6 +18,9 @@ const DTYPES: [(&str, DType); 3] =
 const WARM_UP_STEPS: usize = 7;
 const ROUNDS: usize = 7;
 const STEPS_PER_ROUND: usize = 5;
+/// Turns the seconds of a round into the milliseconds of a step.
+const MS_PER_STEP: f64 = 1e3 / STEPS_PER_ROUND as f64;
+const LONGEST_TUNING: Duration = Duration::from_secs(3600);
 
 fn main() {
     let list = |name: &'static str, all: &[&'static str], default: &[&'static str]| {
@@ -59,10 +62,10 @@ fn main() {
                 for mode in
                     chosen(&arguments, "modes").filter(|&it| it == "eager" || task == Task::Infer)
                 {
-                    let Figures { ms, first_s, peak_mib, launches } =
+                    let Figures { ms, untuned_ms, first_s, settle_s, peak_mib, launches } =
                         measure(model, case, dtype, mode);
                     println!(
-                        r#"{{{keys}, "mode": "{mode}", "ms": {ms:.3}, "first_s": {first_s:.1}, "peak_mib": {peak_mib}, "launches": {launches}}}"#
+                        r#"{{{keys}, "mode": "{mode}", "ms": {ms:.3}, "untuned_ms": {untuned_ms:.3}, "first_s": {first_s:.1}, "settle_s": {settle_s:.1}, "peak_mib": {peak_mib}, "launches": {launches}}}"#
                     );
                 }
                 if !arguments.get_flag("unchecked") {
@@ -79,7 +82,11 @@ fn chosen<'a>(arguments: &'a ArgMatches, name: &str) -> impl Iterator<Item = &'a
 
 struct Figures {
     ms: f64,
+    /// Of the last steps that warm up, before `auto` has timed anything.
+    untuned_ms: f64,
     first_s: f64,
+    /// From the first step until every problem has had its search.
+    settle_s: f64,
     peak_mib: usize,
     /// Of a step that is not captured: generated kernels and vendor calls together.
     launches: u64,
@@ -89,8 +96,17 @@ fn measure(model: &Model, case: (Task, usize), dtype: DType, mode: &str) -> Figu
     let (device, handle) = device::open(dtype, |_| {});
     let mut workload = Workload::new(model, case, &device);
     device.sync().expect("the weights are drawn");
+    let start = Instant::now();
     let first_s = seconds(&device, 1, || workload.step());
-    seconds(&device, WARM_UP_STEPS - 2, || workload.step());
+    seconds(&device, WARM_UP_STEPS - 1, || workload.step());
+    let untuned_ms = seconds(&device, STEPS_PER_ROUND, || workload.step()) * MS_PER_STEP;
+    let mut untuned_runs = 0;
+    while untuned_runs < handle.core().untuned_runs() {
+        untuned_runs = handle.core().untuned_runs();
+        assert!(start.elapsed() < LONGEST_TUNING, "{} did not settle", model.name);
+        seconds(&device, STEPS_PER_ROUND, || workload.step());
+    }
+    let settle_s = start.elapsed().as_secs_f64();
     let before = handle.stats().dispatches();
     seconds(&device, 1, || workload.step());
     let launches = handle.stats().dispatches() - before;
@@ -113,7 +129,7 @@ fn measure(model: &Model, case: (Task, usize), dtype: DType, mode: &str) -> Figu
     }
     drop(workload);
     device.memory_cleanup();
-    Figures { ms: rounds[ROUNDS / 2] / STEPS_PER_ROUND as f64 * 1e3, first_s, peak_mib, launches }
+    Figures { ms: rounds[ROUNDS / 2] * MS_PER_STEP, untuned_ms, first_s, settle_s, peak_mib, launches }
 }
 
 /// The time of `count` steps, whose results are held until the device has finished.

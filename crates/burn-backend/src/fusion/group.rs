@@ -5,10 +5,11 @@
 
 use std::sync::Arc;
 
-use burn_miopen_core::ops::convolution::takes_any_epilogue;
+use burn_miopen_core::ops::convolution::fuses_residuals;
 use burn_miopen_core::{Device, Function, Program};
 use smallvec::{SmallVec, smallvec};
 
+use crate::convert::storage;
 use crate::graph::{Batch, Item, Kind, WINDOW};
 
 /// Positions in a batch. Only maps, and the sums that they feed, share a group.
@@ -41,7 +42,7 @@ impl Group {
 
 /// The groups, in the order in which they run.
 pub(crate) fn group(batch: &Batch, device: &Device) -> Vec<Group> {
-    let (may_fuse, is_open) = (device.settings().fusion, takes_any_epilogue(device));
+    let may_fuse = device.settings().fusion;
     let mut groups: Vec<Group> = Vec::with_capacity(batch.items.len());
     let mut group_of = vec![0; batch.items.len()];
     let rectified = |index| if may_fuse { rectified(batch, index) } else { None };
@@ -64,7 +65,7 @@ pub(crate) fn group(batch: &Batch, device: &Device) -> Vec<Group> {
             let only_reader = item.users.iter().all(|&user| group_of[user] == reader);
             // Where the vendor can add a residual, two convolutions each keep their own epilogue.
             let is_other_branch =
-                is_open && item.follows_convolution && groups[reader].convolution.is_some();
+                item.follows_convolution && groups[reader].convolution.is_some() && fuses_residuals(device, storage(batch.node(index).dtype));
             may_fuse && !is_other_branch && join(batch, &mut groups[reader], index, only_reader)
         });
         group_of[index] = joined.unwrap_or_else(|| {

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use burn_miopen_core::ops::copy;
 use burn_miopen_core::{DType, Device, Error, Result, Tensor};
@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 
 use super::capture::Watch;
 use super::execute::{Extent, run_lane};
+use super::turns::Turns;
 use super::{Lane, Node};
 use crate::MiopenDevice;
 use crate::ops::random::Generator;
@@ -21,7 +22,10 @@ pub(crate) struct Engine {
     pub(crate) generator: Mutex<Generator>,
     pub(crate) windows: Mutex<Windows>,
     pub(super) watch: Watch,
+    pub(super) turns: Turns,
     lanes: Mutex<Vec<Arc<Lane>>>,
+    /// How many threads hold a lane.
+    tenants: AtomicUsize,
     next_sequence: AtomicU64,
 }
 
@@ -32,6 +36,7 @@ impl Drop for Tenancy {
     fn drop(&mut self) {
         self.0.engine().discard_capture(&self.1);
         self.1.set_orphaned(true);
+        self.0.engine().tenants.fetch_sub(1, Ordering::Relaxed);
     }
 }
 
@@ -47,7 +52,9 @@ impl Engine {
             generator: Mutex::default(),
             windows: Mutex::default(),
             watch: Watch::default(),
+            turns: Turns::default(),
             lanes: Mutex::default(),
+            tenants: AtomicUsize::new(0),
             next_sequence: AtomicU64::new(1),
         }
     }
@@ -73,11 +80,12 @@ impl Engine {
         let number = lanes.len();
         let lane = vacant.unwrap_or_else(|| lanes.push_mut(Arc::new(Lane::new(number))).clone());
         lane.set_orphaned(false);
+        self.tenants.fetch_add(1, Ordering::Relaxed);
         lane
     }
 
     pub(crate) fn live_threads(&self) -> usize {
-        self.lanes.lock().iter().filter(|lane| !lane.is_orphaned()).count()
+        self.tenants.load(Ordering::Relaxed)
     }
 
     pub(super) fn next_sequence(&self) -> u64 {

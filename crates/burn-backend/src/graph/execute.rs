@@ -31,12 +31,19 @@ pub(super) fn run_lane(
     extent: Extent,
     wanted: Option<&Arc<Node>>,
 ) {
+    run_batch(engine, lane, extent, wanted);
+    engine.device.tune();
+}
+
+fn run_batch(engine: &Engine, lane: &Arc<Lane>, extent: Extent, wanted: Option<&Arc<Node>>) {
     let cx = &mut engine.device.context(lane.faults.clone());
+    engine.turns.wait_for_needed(cx, lane, wanted);
     let (mut queued, end) = lane.take();
     if extent == Extent::All || lane.has_parked_enough() {
         queued.extend(lane.take_parked());
     }
     let mut batch = Batch::gather(cx, lane, queued, wanted);
+    let _turn = (engine.live_threads() > 1).then(|| engine.turns.take(cx, lane, &batch));
     let groups = fusion::group(&batch, &engine.device);
 
     let is_due = |group: &Group| {

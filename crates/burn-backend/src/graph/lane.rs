@@ -33,6 +33,8 @@ pub(crate) struct Lane {
     /// Stands for it in a set of lanes. Lanes 64 apart share one, which only costs precision.
     pub(super) bit: u64,
     queue: Mutex<Queue>,
+    /// Held by a batch of its nodes that may step aside while it compiles.
+    pub(super) turn: Mutex<()>,
     pub(crate) faults: Arc<FaultLog>,
     /// The first failure to run an operation that nobody has been told of.
     failure: Mutex<Option<Error>>,
@@ -106,6 +108,12 @@ impl Lane {
         let mut alive = Vec::with_capacity(queue.nodes.len());
         alive.extend(queue.nodes.drain(..).filter_map(|node| node.upgrade()));
         (alive, queue.next_position)
+    }
+
+    /// The nodes that its next batch may start from.
+    pub(super) fn waiting(&self) -> Vec<Arc<Node>> {
+        let queue = self.queue.lock();
+        queue.nodes.iter().chain(&queue.parked).filter_map(Weak::upgrade).collect()
     }
 
     /// Sets the results of a group aside. `bytes` is what their inputs keep alive.

@@ -13,6 +13,7 @@ mod lane;
 mod node;
 mod record;
 mod sheaves;
+mod turns;
 
 pub(crate) use batch::{Batch, Item, Kind};
 pub(crate) use capture::CapturedGraph;

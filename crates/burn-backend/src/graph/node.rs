@@ -112,6 +112,10 @@ impl Node {
         }
     }
 
+    pub(super) fn is_finished(&self) -> bool {
+        !matches!(*self.state.lock(), State::Pending(_) | State::Running)
+    }
+
     pub(super) fn is_pending(&self) -> bool {
         matches!(*self.state.lock(), State::Pending(_))
     }

@@ -41,7 +41,7 @@ pub(crate) fn train(inputs: [MiopenTensor; 3], epsilon: f64) -> BatchNormTrain<M
             let results = once((x.shape(), x.dtype())).chain(moments);
             record_parts(name, Op::TrainingNorm { epsilon }, inputs, results)
         }
-        Winner::Kernel => defer_parts(name, inputs, moments, move |cx, inputs| {
+        _ => defer_parts(name, inputs, moments, move |cx, inputs| {
             let moments = kernel::moments(cx, [&inputs[0], &inputs[1], &inputs[2]], epsilon)?;
             Ok(moments.into_parts().collect())
         }),
@@ -86,7 +86,7 @@ pub(crate) fn backward(inputs: [MiopenTensor; 5], epsilon: f64) -> BatchNormTrai
             });
             [parts.remove(0), cast(parts.remove(0), parameter), cast(parts.remove(0), parameter)]
         }
-        Winner::Kernel => backward_in_maps(x, grad, saved, output.is_some(), parameter),
+        _ => backward_in_maps(x, grad, saved, output.is_some(), parameter),
     };
     BatchNormTrainBackward { x_grad, gamma_grad, beta_grad }
 }
@@ -136,8 +136,8 @@ fn saved_again(x: &MiopenTensor, vectors: [MiopenTensor; 3], epsilon: f64) -> Sa
 /// Decided when the norm is recorded, since the two routes make different graphs.
 fn winner(x: &MiopenTensor, epsilon: f64) -> Winner {
     let device = &x.engine().device;
-    let default = device.default_winner();
-    if !device.holds_races() {
+    let default = device.norm_first_guess();
+    if !device.tunes() {
         return default;
     }
     let cx = &mut device.context(Arc::default());

@@ -6,9 +6,8 @@ use burn_backend::{
 };
 use burn_ir::{BackendIr, HandleKind, TensorHandle};
 use burn_miopen_core::MemoryUsage;
-use burn_miopen_core::platform::PlatformKind;
 
-use crate::convert::execution_error;
+use crate::convert::{execution_error, storage};
 use crate::graph::CapturedGraph;
 use crate::ops::random;
 use crate::{Miopen, MiopenDevice, MiopenTensor, QuantizedTensor, profile, quantized};
@@ -65,7 +64,7 @@ impl Backend for Miopen {
     fn dtype_usage(device: &MiopenDevice, dtype: DType) -> DTypeUsageSet {
         match dtype {
             DType::QFloat(scheme) => quantized::usage(&scheme),
-            DType::F16 | DType::BF16 if has_matrix_units(device, dtype) => {
+            DType::F16 | DType::BF16 if device.properties().capabilities.matrix_cores.contains(&storage(dtype)) => {
                 DTypeUsage::general() | DTypeUsage::Accelerated
             }
             _ => DTypeUsage::general(),
@@ -118,24 +117,6 @@ impl Backend for Miopen {
             largest_alloc: pool.largest_request as u64,
         };
         Some(device.engine().device.allocator().usage().map(report).into())
-    }
-}
-
-/// Whether the GPU multiplies matrices of a half type in dedicated units.
-fn has_matrix_units(device: &MiopenDevice, dtype: DType) -> bool {
-    let properties = device.properties();
-    let architecture = &properties.architecture;
-    match properties.platform {
-        PlatformKind::Hip => ["gfx908", "gfx90a", "gfx94", "gfx95", "gfx11", "gfx12"]
-            .iter()
-            .any(|it| architecture.starts_with(it)),
-        PlatformKind::Cuda => {
-            let capability =
-                architecture.trim_matches(|it: char| !it.is_ascii_digit()).parse::<u32>();
-            capability
-                .is_ok_and(|capability| capability >= if dtype == DType::F16 { 70 } else { 80 })
-        }
-        _ => false,
     }
 }
 

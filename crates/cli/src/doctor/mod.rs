@@ -9,6 +9,7 @@ mod probe;
 mod replay;
 mod report;
 mod settings;
+mod survey;
 mod text;
 
 use std::io::{self, Write};
@@ -35,6 +36,12 @@ pub fn command() -> Command {
                 .long("json")
                 .action(ArgAction::SetTrue)
                 .help("Prints the report as JSON"),
+        )
+        .arg(
+            Arg::new("bench")
+                .long("bench")
+                .action(ArgAction::SetTrue)
+                .help("Times typical layers on each candidate and layout instead, for about two minutes"),
         )
         .arg(crate::device_option())
         .arg(
@@ -63,7 +70,7 @@ pub fn run(arguments: &ArgMatches) -> Result<ExitCode> {
             ..Report::default()
         },
     };
-    doctor.examine()?;
+    doctor.examine(arguments.get_flag("bench"))?;
     let report = Report { ok: doctor.report.problems.is_empty(), ..doctor.report };
     if arguments.get_flag("json") {
         writeln!(io::stdout(), "{}", serde_json::to_string_pretty(&report)?)?;
@@ -79,7 +86,7 @@ struct Doctor {
 }
 
 impl Doctor {
-    fn examine(&mut self) -> Result<()> {
+    fn examine(&mut self, is_bench: bool) -> Result<()> {
         let settings = match Settings::from_env() {
             Ok(settings) => settings,
             Err(error) => {
@@ -107,8 +114,27 @@ impl Doctor {
                 None
             }
         };
-        self.report.settings = settings::list(&settings, layout.map(Order::format));
-        layout.map_or(Ok(()), |layout| self.check(layout))
+        self.report.settings = settings::list(&settings);
+        layout.map_or(Ok(()), |layout| if is_bench { self.bench() } else { self.check(layout) })
+    }
+
+    fn bench(&mut self) -> Result<()> {
+        if self.report.platform.as_deref() == Some("host") {
+            let cause = "--bench needs a GPU, and there is none".into();
+            report::add(&mut self.report.problems, "bench", cause, advice::NO_GPU);
+            return Ok(());
+        }
+        let (device, cases) = (self.report.checked_device, survey::cases());
+        let steps: Vec<_> = (0..cases.len()).map(|number| Step::Survey { number, device }).collect();
+        let answers = self.children.ask(&steps)?;
+        for fault in answers.iter().filter_map(|answer| answer.as_ref().err()) {
+            if !matches!(fault, Fault::Skipped) {
+                self.problem("bench", fault.to_string());
+            }
+        }
+        let rows = cases.iter().zip(answers).filter_map(|(case, answer)| case.row(answer));
+        self.report.bench = Some(rows.collect());
+        Ok(())
     }
 
     fn problem(&mut self, subject: &str, mut cause: String) {

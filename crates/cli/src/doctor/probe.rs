@@ -5,12 +5,13 @@ use std::{env, fs};
 
 use anyhow::Result;
 use burn_miopen_core::platform::{self, Format, PlatformKind, hip};
-use burn_miopen_core::{Device, Settings};
+use burn_miopen_core::{DType, Device, Settings};
 use serde::{Deserialize, Serialize};
 
 use super::checks::CHECKS;
 use super::child::answer;
 use super::report::{Description, Library, Opened, Pass, Selected};
+use super::survey;
 use crate::trial::Order;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -23,6 +24,8 @@ pub enum Step {
     Device(usize),
     /// Answered by a list of [`Pass`].
     Check { number: usize, device: usize, layout: Order },
+    /// Answered by a list of [`survey::Timed`], unless the time is up.
+    Survey { number: usize, device: usize },
 }
 
 pub fn serve(steps: &[Step]) -> Result<()> {
@@ -31,6 +34,7 @@ pub fn serve(steps: &[Step]) -> Result<()> {
         Step::Platform => answer(selected()),
         Step::Device(index) => answer(describe(index)),
         Step::Check { number, device, layout } => answer(check(number, device, layout.format())),
+        Step::Survey { number, device } => answer(survey::cases()[number].time(device)),
     })
 }
 
@@ -56,16 +60,23 @@ fn describe(index: usize) -> Result<Opened> {
         }
         _ => properties.libraries.iter().map(|it| mapped_library(it)).collect(),
     };
+    let layout = |dtype| {
+        device.context(Default::default()).format(dtype).map(|format| match format {
+            Format::ChannelsFirst => Order::ChannelsFirst,
+            Format::ChannelsLast => Order::ChannelsLast,
+        })
+    };
     let description = Description {
         name: properties.name,
         architecture: properties.architecture,
         processors: properties.processors,
         memory: properties.memory,
         free_memory: device.runtime().free_memory().ok(),
-        layout: match device.format() {
-            Format::ChannelsFirst => Order::ChannelsFirst,
-            Format::ChannelsLast => Order::ChannelsLast,
-        },
+        layout: layout(DType::F32)?,
+        half_layouts: [layout(DType::F16)?, layout(DType::BF16)?],
+        wave_width: properties.capabilities.wave_width,
+        shared_memory: properties.capabilities.shared_memory,
+        matrix_cores: properties.capabilities.matrix_cores.iter().map(DType::to_string).collect(),
     };
     Ok(Opened {
         description,

@@ -24,6 +24,8 @@ pub struct Report {
     pub search_policies: Vec<String>,
     pub checked_device: usize,
     pub checks: Vec<Checked>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bench: Option<Vec<super::survey::Row>>,
     pub problems: Vec<Finding>,
     /// What is worth knowing, but no failure.
     pub notes: Vec<Finding>,
@@ -52,7 +54,14 @@ pub struct Description {
     pub memory: usize,
     /// `None` if the driver does not tell, which is no fault.
     pub free_memory: Option<usize>,
+    /// Of convolutions in f32.
     pub layout: Order,
+    /// Of those in f16 and in bf16.
+    pub half_layouts: [Order; 2],
+    pub wave_width: usize,
+    pub shared_memory: usize,
+    /// The types that matrix cores take. `f32` stands for TF32.
+    pub matrix_cores: Vec<String>,
 }
 
 /// All that the child tells of a device.

@@ -3,18 +3,11 @@
 use std::collections::BTreeMap;
 
 use burn_miopen_core::Settings;
-use burn_miopen_core::platform::Format;
 use bytesize::ByteSize;
 
-/// `format` is the device's, if one opened.
-pub fn list(settings: &Settings, format: Option<Format>) -> BTreeMap<&'static str, String> {
+pub fn list(settings: &Settings) -> BTreeMap<&'static str, String> {
     let switch = |is_on| String::from(if is_on { "on" } else { "off" });
     let word = |value: &dyn std::fmt::Debug| format!("{value:?}").to_lowercase();
-    let layout = match format.or(settings.format) {
-        Some(Format::ChannelsFirst) => "channels-first",
-        Some(Format::ChannelsLast) => "channels-last",
-        None => "the platform's",
-    };
     BTreeMap::from([
         (
             "platform",
@@ -32,7 +25,8 @@ pub fn list(settings: &Settings, format: Option<Format>) -> BTreeMap<&'static st
         ("fusion", switch(settings.fusion)),
         ("verify_fusion", switch(settings.verify_fusion)),
         ("launch_thread", switch(settings.launch_thread)),
-        ("layout", layout.into()),
+        ("driver_graphs", settings.driver_graphs.map_or("where they are sound".into(), switch)),
+("layout", settings.format.map_or("by type".into(), |it| it.to_string())),
         ("allocator", word(&settings.allocator)),
         ("guards", word(&settings.guards)),
     ])

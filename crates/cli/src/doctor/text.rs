@@ -29,6 +29,9 @@ impl fmt::Display for Report {
             &format!("Self-check of device {}", self.checked_device),
             self.checks.iter().map(check),
         )?;
+        if let Some(rows) = &self.bench {
+            write!(f, "\n{}", super::survey::table(rows))?;
+        }
         section(f, "Notes", self.notes.iter().map(finding))?;
         section(f, "Problems", self.problems.iter().map(finding))?;
         match self.problems.len() {
@@ -58,7 +61,18 @@ fn device(Device { index, description, .. }: &Device) -> String {
     let Some(it) = description else { return format!("{index}: does not open") };
     let free = it.free_memory.map(|bytes| format!("{} free of ", ByteSize(bytes as u64)));
     let (free, all) = (free.unwrap_or_default(), ByteSize(it.memory as u64));
-    format!("{index}: {} ({}), {} processors, {free}{all}", it.name, it.architecture, it.processors)
+    let cores = if it.matrix_cores.is_empty() { "none".into() } else { it.matrix_cores.join(", ") };
+    let [single, f16, bf16] = [it.layout, it.half_layouts[0], it.half_layouts[1]].map(|it| it.format());
+    format!(
+        "{index}: {} ({}), {} processors, {free}{all}\n\
+         waves of {}, {} of shared memory, matrix cores: {cores}\n\
+         layouts: f32 {single}, f16 {f16}, bf16 {bf16}",
+        it.name,
+        it.architecture,
+        it.processors,
+        it.wave_width,
+        ByteSize(it.shared_memory as u64)
+    )
 }
 
 fn library(Library { name, version, path, tried }: &Library) -> String {

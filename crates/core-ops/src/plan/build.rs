@@ -87,7 +87,8 @@ impl Context<'_> {
                     let is_timed = matches!(self.device.options.search, Search::Find | Search::Exhaustive);
                     if candidate.is_worth_storing && !is_timed {
                         let store = &mut *self.device.store.lock();
-                        store.put(Record { winner: store.get(problem).0.winner, ..planned.record.clone() });
+                        let winner = store.get(problem).0.winner;
+store.put(Record { winner, ..planned.record.clone() });
                     }
                     return Ok(Some(Arc::new(planned)));
                 }

@@ -46,8 +46,7 @@ impl Device {
         let (settings, search) = (self.settings(), self.options.search);
         let has_store = settings.plan_store && settings.cache_dir.is_some();
         let policies = match search {
-            Search::Immediate => vec![search],
-            Search::Auto => vec![Search::Immediate, search],
+            Search::Auto | Search::Immediate => vec![search],
             _ => vec![search, Search::Immediate],
         };
         let steps = has_store.then(|| "plan store".to_owned()).into_iter();

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::Timed;
 use crate::platform::{Problem, Search};
-use crate::{Context, Device, Result};
+use crate::{Context, Device, Result, Winner};
 
 /// Opened at its first use.
 #[derive(Default)]
@@ -34,12 +34,9 @@ impl Device {
     }
 
     fn search_on(&self, bench: &mut Option<Box<Device>>, problem: &Problem) {
-        // What is still queued would disturb the timings, and is not the search's cost.
-        let (idle, start) = (self.runtime().synchronize(), Instant::now());
-        let outcome = idle.and_then(|()| self.on_bench(bench, |cx| cx.search(problem)));
-        let took = self.scripted(problem, Timed::Trial).unwrap_or_else(|| start.elapsed());
-        self.tuner.lock().note_search(took);
-
+        // A fusion plan's search, or another process, may have timed it meanwhile.
+        let (known, _) = self.store.lock().get(problem);
+        let outcome = known.winner.map_or_else(|| self.timed_search(bench, problem), |it| Ok(Some(it)));
         let cx = &mut self.context(Arc::default());
         match outcome {
             Ok(winner) => {
@@ -52,6 +49,16 @@ impl Device {
             }
             Err(error) => cx.give_up_search(problem, &error),
         }
+    }
+
+    fn timed_search(&self, bench: &mut Option<Box<Device>>, problem: &Problem) -> Result<Option<Winner>> {
+        // What is still queued would disturb the timings, and is not the search's cost.
+        self.runtime().synchronize()?;
+        let start = Instant::now();
+        let outcome = self.on_bench(bench, |cx| cx.search(problem));
+        let took = self.scripted(problem, Timed::Trial).unwrap_or_else(|| start.elapsed());
+        self.tuner.lock().note_search(took);
+        outcome
     }
 
     fn on_bench<T>(

@@ -34,6 +34,7 @@ pub(crate) struct Ledger {
     earned: Duration,
     spent: Duration,
     searches: u32,
+    pub(super) untuned_runs: u64,
 }
 
 #[derive(Default)]
@@ -56,6 +57,7 @@ impl Ledger {
             earned: Duration::ZERO,
             spent: Duration::ZERO,
             searches: 0,
+            untuned_runs: 0,
         }
     }
 
@@ -77,10 +79,6 @@ impl Ledger {
         (account.winner, account.awaits_search) = (winner, false);
     }
 
-    pub(super) fn is_settled(&self) -> bool {
-        self.accounts.iter().all(|(_, it)| !it.awaits_search || it.runs < SAMPLED_RUN)
-    }
-
     /// Notes a sighting of a pattern, and says whether an earlier pass has met it.
     pub(super) fn is_repeated(&mut self, problem: &Problem, pass: u64) -> bool {
         let (first, sightings) = self.patterns.get_or_insert_mut_ref(problem, || (pass, 0));
@@ -93,6 +91,7 @@ impl Ledger {
         let Some(account) = self.accounts.get_mut(problem) else { return false };
         account.runs = account.runs.saturating_add(1);
         self.earned += account.run_time;
+        self.untuned_runs += u64::from(account.awaits_search);
         if !account.awaits_search || account.is_due {
             return false;
         }

@@ -78,9 +78,10 @@ impl Device {
         self.settings().default_winner.unwrap_or(usual)
     }
 
-    /// Whether the `auto` policy has timed every problem that has run.
-    pub fn is_settled(&self) -> bool {
-        self.tuner.lock().is_settled()
+    /// How often a problem has run that the `auto` policy has yet to time. Tuning has settled when
+    /// a step no longer adds to this.
+    pub fn untuned_runs(&self) -> u64 {
+        self.tuner.lock().untuned_runs
     }
 
     fn scripted(&self, problem: &Problem, timed: Timed) -> Option<Duration> {

@@ -71,7 +71,7 @@ struct Heat {
 impl Context<'_> {
     /// Times a problem's contenders as a search would, and keeps nothing of it.
     pub fn survey(&mut self, problem: &Problem) -> Result<Vec<Timing>> {
-        let heat = self.uncaptured(|cx| cx.as_trial(|cx| cx.heat(problem)));
+        let heat = self.uncaptured(|cx| cx.as_trial(|cx| cx.heat(problem, Duration::MAX)));
         self.caches.plans.forget(problem);
         Ok(heat?.timings)
     }
@@ -98,7 +98,8 @@ impl Context<'_> {
                 device.tuner.lock().settle(&alone, winner);
             }
         }
-        let Heat { mut timings, is_complete } = self.heat(problem)?;
+        let budget = if device.options.search == Search::Auto { BUDGET } else { Duration::MAX };
+        let Heat { mut timings, is_complete } = self.heat(problem, budget)?;
         let Some(first_guess) = timings.first().map(|it| it.contender.winner) else { return Ok(None) };
         self.caches.stats.searches += 1;
         timings.sort_by_key(|it| match it.contender.winner == first_guess {
@@ -142,7 +143,7 @@ impl Context<'_> {
         })
     }
 
-    fn heat(&mut self, problem: &Problem) -> Result<Heat> {
+    fn heat(&mut self, problem: &Problem, budget: Duration) -> Result<Heat> {
         let (device, mut heat) = (self.device, Heat { timings: Vec::new(), is_complete: true });
         let entrants = self.entrants(problem)?;
         if entrants.is_empty() {
@@ -152,7 +153,7 @@ impl Context<'_> {
         let delay = self.empty(&[device.properties().processors * DELAY_BYTES / 4], DType::F32).ok();
         let mut spent = Duration::ZERO;
         for entrant in entrants {
-            if device.options.search == Search::Auto && spent > BUDGET {
+            if spent > budget {
                 log::info!("a search ran out of time: {problem}");
                 break;
             }

@@ -2,9 +2,9 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use burn_miopen_core::DType;
+use burn_miopen_core::{DType, Result};
 use burn_miopen_core::platform::{
-    Format, OPERAND_ALIGNMENT, Operand, Operands, Plan, PlanOptions, PlatformKind, Problem, Role,
+    Format, Library, Scratch, OPERAND_ALIGNMENT, Operand, Operands, Plan, PlanOptions, PlatformKind, Problem, Role,
     Search, Support,
 };
 
@@ -96,7 +96,7 @@ impl Case {
         let label = format!("{:?} with {:?}", self.problem, self.options);
         let expected = self.answers.here();
         let mut library = DEVICE.library.lock();
-        let support = library.plan(&self.problem, &self.options, &mut Loans::default());
+        let support = self.first_plan(&mut **library);
         let mut plan = match support.unwrap_or_else(|error| panic!("{label}: {error}")) {
             Support::Yes(plan) => plan,
             Support::No(reason) => {
@@ -119,6 +119,38 @@ impl Case {
             assert!(error <= self.tolerance(), "{label}: {role:?} is off by {error:.1e}");
             println!("{role:?} within {error:.1e} in {label}");
         }
+    }
+
+    /// The first of the library's candidates that builds and runs.
+    fn first_plan(&self, library: &mut dyn Library) -> Result<Support<Box<dyn Plan>>> {
+        let (problem, options, mut loans) = (&self.problem, &self.options, Loans::default());
+        let listed = match options.search {
+            Search::Immediate => library.candidates(problem, options)?,
+            _ => library.search(problem, options, &mut loans)?,
+        };
+        let candidates = match listed {
+            Support::Yes(candidates) => candidates,
+            Support::No(reason) => return Ok(Support::No(reason)),
+        };
+        let mut last_reason = "it has no candidate".to_owned();
+        for candidate in candidates {
+            last_reason = match library.build(problem, options, candidate.choice.as_ref(), None)? {
+                Support::No(reason) => reason,
+                Support::Yes(mut plan) => {
+                    let mut operands = Operands::default();
+                    for operand in problem.operands() {
+                        operands[operand.role] = loans.borrow(operand.bytes())?;
+                    }
+                    let workspace = loans.borrow(plan.workspace_bytes().max(1))?;
+                    // SAFETY: each operand and the workspace was just borrowed at its full size.
+                    match unsafe { plan.try_run(&operands, workspace) }? {
+                        Support::Yes(()) => return Ok(Support::Yes(plan)),
+                        Support::No(reason) => reason,
+                    }
+                }
+            };
+        }
+        Ok(Support::No(last_reason))
     }
 
     fn operands(&self, written: bool) -> impl Iterator<Item = Operand> {

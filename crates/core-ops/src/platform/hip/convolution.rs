@@ -14,7 +14,9 @@ use crate::store::Choice;
 use crate::{Error, Result};
 
 /// Find has timed its solvers already, so only its closest calls are timed again.
-const FINALISTS: usize = 3;
+const FINALISTS: usize = 4;
+/// The GEMM solvers that make one product of a whole batch, all for 1×1 filters.
+const BATCHED_GEMM: [u64; 4] = [88, 90, 95, 96];
 
 type Listed = Result<Support<Vec<Candidate>>>;
 
@@ -69,7 +71,7 @@ impl<'a> Solvers<'a> {
             }
             solutions.retain(|solution| solution.id() == id);
         }
-        Ok(self.usable(&solutions))
+        Ok(Support::Yes(self.usable(&solutions)))
     }
 
     /// What Find offers, which includes the solvers that are compiled for one shape.
@@ -83,11 +85,17 @@ impl<'a> Solvers<'a> {
         let loan = planner.borrow(scratch, wanted.min(self.options.workspace_limit))?;
         let (memory, exhaustive) = (loan.memory(), self.options.search == Search::Exhaustive);
         let found = self.described.find(operands(&memory, direction), memory.workspace(), exhaustive);
-        let mut candidates = self.usable(&supported!(found?));
-        if let Support::Yes(candidates) = &mut candidates {
-            candidates.truncate(FINALISTS);
+        let mut found = supported!(found?);
+        // Where a database has the problem, Find gives only its best, and the list has the others.
+        for listed in supported!(self.described.solutions(direction)?) {
+            if !found.iter().any(|it| it.id() == listed.id()) {
+                found.push(listed);
+            }
         }
-        Ok(candidates)
+        let mut candidates = self.usable(&found);
+        candidates.retain(|it| it.fits(self.options));
+        candidates.truncate(FINALISTS);
+        Ok(Support::Yes(candidates))
     }
 
     pub fn build(&self, planner: Planner, choice: &Choice) -> Planned {
@@ -128,7 +136,7 @@ impl<'a> Solvers<'a> {
         })
     }
 
-    fn usable(&self, solutions: &[Solution]) -> Support<Vec<Candidate>> {
+    fn usable(&self, solutions: &[Solution]) -> Vec<Candidate> {
         let mut candidates = Vec::new();
         for solution in solutions {
             match self.refusal(solution) {
@@ -136,13 +144,14 @@ impl<'a> Solvers<'a> {
                 None => candidates.push(Candidate {
                     choice: choice_of(solution),
                     is_naive: solution.is_naive(),
-                    loops_over_samples: solution.algorithm() == Algorithm::GEMM,
+                    loops_over_samples: solution.algorithm() == Algorithm::GEMM
+&& (self.conv.groups > 1 || !BATCHED_GEMM.contains(&solution.id())),
                     // Immediate mode only looks into MIOpen's databases, which may learn better.
                     is_worth_storing: false,
                 }),
             }
         }
-        Support::Yes(candidates)
+        candidates
     }
 
     fn refusal(&self, solution: &Solution) -> Option<String> {

@@ -13,8 +13,8 @@ const MOST_NAIVE_BLOCKS: usize = 1 << 24;
 /// What decides which faults apply.
 pub struct Installation {
     pub miopen: [usize; 3],
-    /// ROCm's major and minor version. MIOpen's own is the same in 7.1 and 7.2.
-    pub rocm: [usize; 2],
+    /// MIOpen's own version is the same in ROCm 7.1 and 7.2.
+    pub rocm: [usize; 3],
     pub architecture: String,
 }
 
@@ -30,9 +30,9 @@ pub fn faulty_solver(
     let strides_over_one_element = (0..conv.stride.len())
         .any(|axis| conv.stride[axis] > 1 && conv.output[2 + axis].min(conv.input[2 + axis]) == 1);
     if solver == WINOGRAD_FURY && architecture.starts_with("gfx12") && is_grouped_f16 {
-        (*rocm < [7, 13]).then_some("Winograd Fury gets groups wrong on this GPU")
+        (*rocm < [7, 13, 0]).then_some("Winograd Fury gets groups wrong on this GPU")
     } else if ASSEMBLY_IMPLICIT_GEMM.contains(&solver) && strides_over_one_element {
-        (*rocm < [7, 2]).then_some("the assembly solvers mishandle a stride where an extent is 1")
+        (*rocm < [7, 2, 0]).then_some("the assembly solvers mishandle a stride where an extent is 1")
     } else if NAIVE.contains(&solver) && naive_blocks(conv, direction) >= MOST_NAIVE_BLOCKS {
         Some("the naive solver's grid would overflow")
     } else {
@@ -75,16 +75,16 @@ mod tests {
     fn each_fault_bars_its_case_and_not_the_one_beside_it() {
         use Format::{ChannelsFirst as First, ChannelsLast as Last};
         let cases = [
-            (139, "gfx1201", [7, 2], pointwise([2, 8, 9, 9], 2, 1, First), true),
-            (139, "gfx1201", [7, 13], pointwise([2, 8, 9, 9], 2, 1, First), false),
-            (139, "gfx1201", [7, 2], pointwise([2, 8, 9, 9], 1, 1, First), false),
-            (139, "gfx1100", [7, 2], pointwise([2, 8, 9, 9], 2, 1, First), false),
-            (107, "gfx942", [7, 1], pointwise([2, 8, 2, 9], 1, 2, Last), true),
-            (107, "gfx942", [7, 2], pointwise([2, 8, 2, 9], 1, 2, Last), false),
-            (107, "gfx942", [6, 4], pointwise([2, 8, 3, 9], 1, 2, Last), false),
-            (85, "gfx1030", [7, 2], pointwise([1 << 14, 1 << 10, 1, 1], 1, 1, First), true),
-            (85, "gfx1030", [7, 2], pointwise([1 << 14, 2, 1 << 9, 1], 2, 1, First), false),
-            (85, "gfx1030", [7, 2], pointwise([1 << 14, 2, 1 << 9, 1], 2, 1, Last), true),
+            (139, "gfx1201", [7, 2, 0], pointwise([2, 8, 9, 9], 2, 1, First), true),
+            (139, "gfx1201", [7, 13, 0], pointwise([2, 8, 9, 9], 2, 1, First), false),
+            (139, "gfx1201", [7, 2, 0], pointwise([2, 8, 9, 9], 1, 1, First), false),
+            (139, "gfx1100", [7, 2, 0], pointwise([2, 8, 9, 9], 2, 1, First), false),
+            (107, "gfx942", [7, 1, 0], pointwise([2, 8, 2, 9], 1, 2, Last), true),
+            (107, "gfx942", [7, 2, 0], pointwise([2, 8, 2, 9], 1, 2, Last), false),
+            (107, "gfx942", [6, 4, 0], pointwise([2, 8, 3, 9], 1, 2, Last), false),
+            (85, "gfx1030", [7, 2, 0], pointwise([1 << 14, 1 << 10, 1, 1], 1, 1, First), true),
+            (85, "gfx1030", [7, 2, 0], pointwise([1 << 14, 2, 1 << 9, 1], 2, 1, First), false),
+            (85, "gfx1030", [7, 2, 0], pointwise([1 << 14, 2, 1 << 9, 1], 2, 1, Last), true),
         ];
         for (solver, architecture, rocm, conv, is_barred) in cases {
             let installation =

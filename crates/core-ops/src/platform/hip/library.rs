@@ -24,13 +24,13 @@ impl HipLibrary {
         Ok(Self {
             miopen: miopen::Handle::new(&stack.miopen, stream)?,
             rocblas: rocblas::Handle::new(&stack.rocblas, stream)?,
-            installation: Installation { miopen: stack.miopen.version()?, architecture },
+            installation: Installation { miopen: stack.miopen.version()?, rocm: stack.hip.release()?, architecture },
             shapes: ShapeBudget::default(),
         })
     }
 
     fn refusal(&self, problem: &Problem) -> Option<String> {
-        workarounds::refusal(problem, self.installation.miopen)
+        workarounds::refusal(problem).or_else(|| workarounds::unbuildable(problem, self.installation.miopen))
     }
 
     fn plan(&mut self, problem: &Problem, options: &PlanOptions, choice: Option<&Choice>) -> Planned {

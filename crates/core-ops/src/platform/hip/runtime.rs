@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use burn_miopen_ffi::{hip, hiprtc};
 
-use super::Stack;
+use super::{Stack, capabilities};
 use crate::platform::staging::{Staging, Transfer};
 use crate::platform::{
     DevicePtr, Event, Executable, Grid, Kernel, Link, PlatformKind, Properties, RawStream, Runtime,
@@ -31,6 +31,7 @@ impl HipRuntime {
         // hiprtc's own version stays the same over many releases. Its file name does not.
         let file = stack.hiprtc.file().unwrap_or_default();
         let properties = Properties {
+            capabilities: capabilities::of(&device, graph_fault(stack.hip.release()?)),
             platform: PlatformKind::Hip,
             architecture: device.architecture().into(),
             name: device.name,
@@ -50,8 +51,7 @@ impl HipRuntime {
 }
 
 /// Why the driver's graphs cannot be trusted in this [release](hip::Runtime::release) of HIP.
-#[cfg_attr(not(test), expect(dead_code, reason = "the capabilities are to ask it"))]
-pub(super) fn graph_fault(release: [usize; 3]) -> Option<&'static str> {
+fn graph_fault(release: [usize; 3]) -> Option<&'static str> {
     if release < [7, 0, 2] {
         Some("before ROCm 7.0.2, a HIP graph drops the partial last block of MIOpen's launches")
     } else if ([7, 2, 0]..[7, 2, 4]).contains(&release) {
