@@ -26,7 +26,7 @@ fn training<const D: usize>(
 
 #[test]
 fn training_runs_on_the_vendor_and_agrees() {
-    let device = private(prefer_vendor);
+    let device = private(untuned);
     agree_on(&device, |source| {
         training(source.viewed(View::ChannelsLast), [4, 3, 6, 6], DType::F32)
     });

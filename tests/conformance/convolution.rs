@@ -11,7 +11,7 @@ use crate::harness::*;
 /// The output and every gradient agree, and each direction ran on the vendor's library if any.
 #[track_caller]
 fn agree_on_vendor<const D: usize>(case: impl Fn(&mut Source) -> Tensor<D>) {
-    let device = private(prefer_vendor);
+    let device = private(untuned);
     agree_on(&device, |source| with_gradients(source, &case));
     assert_eq!(
         directions(&device),

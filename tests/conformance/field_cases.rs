@@ -61,7 +61,7 @@ fn train_norm(source: &mut Source, input: impl Fn(&mut Source) -> Tensor<4>) -> 
 
 #[test]
 fn a_constant_channel_of_single_pixels_has_a_finite_output_and_finite_gradients() {
-    let device = private(prefer_vendor);
+    let device = private(untuned);
     agree_with_f64(&device, |source| {
         let results = train_norm(source, |source| {
             let constant = source.float_with([64, 1, 1, 1], F32, |_| 0.7);
@@ -76,7 +76,7 @@ fn a_constant_channel_of_single_pixels_has_a_finite_output_and_finite_gradients(
 
 #[test]
 fn the_scale_gradient_over_odd_planes_matches_f64() {
-    let device = private(prefer_vendor);
+    let device = private(untuned);
     agree_with_f64(&device, |source| train_norm(source, |it| it.float([16, 6, 35, 35], F32)));
     let stats = stats(&device);
     let calls = (stats.vendor_calls.batch_norm_training, stats.vendor_calls.batch_norm_backward);

@@ -1,6 +1,8 @@
 //! The backend against Flex, through Burn's public API, on whichever platform is selected.
 
 mod harness;
+#[allow(dead_code, reason = "the emulated tests use the rest")]
+mod layers;
 
 mod batch_norm;
 mod capture;
@@ -31,5 +33,7 @@ mod sort;
 mod spatial;
 mod steady_state;
 mod sweeps;
+mod tuning;
 mod vendor_plans;
 mod views;
+mod workspace;

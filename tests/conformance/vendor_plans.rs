@@ -18,7 +18,7 @@ fn convolve(x: Tensor<4>, weight: Tensor<4>, bias: Option<Tensor<1>>) -> Tensor<
 
 /// The counters after `case` has agreed with Flex on a fresh device, in its preferred layout.
 fn counted(case: impl Fn(&mut Source) -> Vec<TensorData>) -> Stats {
-    let device = private(prefer_vendor);
+    let device = private(untuned);
     let view = if platform() == Platform::Cuda { View::ChannelsLast } else { View::Packed };
     agree_on(&device, |source| case(source.viewed(view)));
     stats(&device)

@@ -6,7 +6,7 @@ use burn::tensor::activation::relu;
 use burn_miopen::{Stats, stats};
 
 use crate::child::{is_child, rerun_on};
-use crate::harness::{Source, agree_on, panic_text, private, with_gradients};
+use crate::harness::{Source, agree_on, panic_text, private, untuned, with_gradients};
 use crate::layers::{CONV, inference_norm, training_norm};
 use crate::route::{UNKNOWN_ERROR, is_known_miopen};
 use crate::warnings::warnings;
@@ -39,7 +39,7 @@ fn rerun_sabotaged(variables: &[(&str, &str)]) -> String {
 /// Three runs of `case` give right values, and each of `ops` falls back with one warning.
 #[track_caller]
 fn assert_falls_back(case: Case, ops: &[&str], reason: &str) -> Stats {
-    let device = private(|_| {});
+    let device = private(untuned);
     let warnings = warnings(|| (0..3).for_each(|_| agree_on(&device, case)));
     let stats = stats(&device);
     let counted: Vec<_> = stats.fallbacks.iter().map(|it| (it.op, it.count)).collect();
@@ -68,10 +68,13 @@ fn a_fused_plan_that_fails_to_compile_is_a_counted_fallback() {
 fn a_fused_plan_that_computes_wrongly_is_dropped_unless_the_check_is_off() {
     if is_child() {
         for (op, case) in fused_cases() {
-            let checked = assert_falls_back(case, &[op], "disagreed with the unfused result");
+            let checked = assert_falls_back(case, &[op], "disagreed with an independent result");
             assert_eq!((checked.fusion_plans, checked.fusion_checks), (0, 1), "{checked}");
 
-            let trusting = private(|settings| settings.verify_fusion = false);
+            let trusting = private(|settings| {
+untuned(settings);
+settings.verify_fusion = false;
+});
             let complaint = panic_text(|| agree_on(&trusting, case));
             assert!(complaint.contains("element"), "{complaint}");
             let unchecked = stats(&trusting);

@@ -3,6 +3,8 @@
 #[path = "../conformance/harness/mod.rs"]
 #[allow(dead_code, unused_imports, reason = "the conformance tests use the rest")]
 mod harness;
+#[path = "../conformance/layers.rs"]
+mod layers;
 #[path = "../conformance/endurance/model.rs"]
 mod model;
 
@@ -14,7 +16,6 @@ mod workload;
 
 mod child;
 mod heap;
-mod layers;
 mod miopen_log;
 mod route;
 mod warnings;
@@ -24,11 +25,13 @@ mod backlog;
 mod broken_plans;
 mod capture;
 mod changing_shapes;
+mod detours;
 mod devices;
 mod faults;
 mod guards;
 mod large;
 mod plan_store;
+mod real_card;
 mod resnet;
 mod routes;
 mod search;

@@ -38,6 +38,10 @@ pub fn calls<'a>(log: &'a str, function: &str) -> Vec<Call<'a>> {
 }
 
 impl<'a> Call<'a> {
+    pub fn has(self, name: &str) -> bool {
+        self.0.contains(&format!("\t{name} = "))
+    }
+
     #[track_caller]
     pub fn argument(self, name: &str) -> &'a str {
         let Some((_, rest)) = self.0.split_once(&format!("\t{name} = ")) else {

@@ -46,7 +46,7 @@ fn report(work: fn()) {
 #[track_caller]
 fn start(cache: &Path, variables: &[(&str, &str)]) -> (Start, String) {
     let store =
-        [("BURN_MIOPEN_PLAN_STORE", "on"), ("BURN_MIOPEN_CACHE_DIR", cache.to_str().unwrap())];
+        [("BURN_MIOPEN_PLAN_STORE", "on"), ("BURN_MIOPEN_SEARCH", "immediate"), ("BURN_MIOPEN_CACHE_DIR", cache.to_str().unwrap())];
     let log = rerun(&[&store, variables].concat());
     let counts = log.lines().find_map(|line| line.strip_prefix("counts: ")).unwrap();
     let counts: Vec<u64> = counts.split(' ').map(|count| count.parse().unwrap()).collect();
@@ -138,7 +138,7 @@ fn a_plan_that_disagreed_is_not_built_again() {
         let (started, log) = start(cache.path(), &sabotage);
         assert_eq!(started, Start { fusion_plans: 0, warnings: 1, ..usual });
         assert_eq!(calls(&log, "miopenCompileFusionPlan").len(), builds);
-        assert!(log.contains("disagreed with the unfused result"), "{log}");
+        assert!(log.contains("disagreed with an independent result"), "{log}");
     }
 }
 

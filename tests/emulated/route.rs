@@ -7,7 +7,7 @@ use burn_miopen::{Stats, stats};
 use burn_miopen_backend::core::Settings;
 use burn_miopen_backend::core::platform::Format;
 
-use crate::harness::{Source, agree_with_f64, miopen, private, with_gradients};
+use crate::harness::{Source, agree_with_f64, miopen, private, untuned, with_gradients};
 
 pub const INTERNAL_ERROR: &str = "miopenStatusInternalError";
 pub const NOT_IMPLEMENTED: &str = "miopenStatusNotImplemented";
@@ -20,10 +20,12 @@ pub fn is_known_miopen() -> bool {
 }
 
 pub fn first(settings: &mut Settings) {
+    untuned(settings);
     settings.format = Some(Format::ChannelsFirst);
 }
 
 pub fn last(settings: &mut Settings) {
+    untuned(settings);
     settings.format = Some(Format::ChannelsLast);
 }
 

@@ -13,8 +13,7 @@ use crate::child::{is_child, rerun, rerun_cold};
 use crate::harness::{Source, agree, agree_on, miopen, private};
 use crate::miopen_log::{LOGGING, calls};
 
-const FIND: &str = "miopenFindConvolutionForwardAlgorithm";
-const RUN_FOUND: &str = "miopenConvolutionForward";
+const FIND: &str = "miopenFindSolutions";
 const RUN_IMMEDIATE: &str = "miopenConvolutionForwardImmediate";
 
 fn convolve(input: Tensor<4>, weight: Tensor<4>) -> Tensor<4> {
@@ -33,8 +32,9 @@ fn each_policy_reaches_miopen() {
     }
     for (policy, expected) in [("", &[][..]), ("find", &["0"]), ("exhaustive", &["1"])] {
         let log = rerun(&[LOGGING, ("BURN_MIOPEN_SEARCH", policy)]);
-        let searches = calls(&log, FIND).into_iter();
-        let exhaustive: Vec<_> = searches.map(|call| call.argument("exhaustiveSearch")).collect();
+        assert_eq!(calls(&log, FIND).len(), expected.len(), "{policy:?}");
+        let searches = calls(&log, "miopenSetFindOptionTuning").into_iter();
+        let exhaustive: Vec<_> = searches.map(|call| call.argument("value")).collect();
         assert_eq!(exhaustive, expected, "{policy:?}");
     }
 }
@@ -51,7 +51,7 @@ fn racing_threads_search_once() {
         };
         thread::scope(|scope| (0..THREADS).for_each(|_| drop(scope.spawn(race))));
         let stats = stats(&miopen());
-        assert_eq!((stats.plan_misses, stats.plan_hits), (1, THREADS as u64 - 1));
+        assert_eq!((stats.plan_misses, stats.searches), (1, 1));
         return assert_eq!(stats.vendor_calls.convolution_forward, THREADS as u64);
     }
     assert_eq!(calls(&rerun_cold(&[LOGGING]), FIND).len(), 1);
@@ -73,10 +73,10 @@ fn a_search_touches_no_live_data_and_no_stale_byte_reaches_the_result() {
     }
     rerun(&[]);
     let log = rerun_cold(&[LOGGING, ("BURN_MIOPEN_SEARCH", "find")]);
-    let (search, run) = (calls(&log, FIND)[0], calls(&log, RUN_FOUND).pop().unwrap());
-    for live in ["x", "w"].map(|name| run.argument(name)) {
-        assert!(!["x", "w", "y", "workSpace"].map(|name| search.argument(name)).contains(&live));
-    }
+    let lent = calls(&log, "miopenSetFindOptionPreallocatedTensor");
+    let lent: Vec<_> = lent.into_iter().map(|call| call.argument("buffer")).collect();
+    let run = calls(&log, RUN_IMMEDIATE).pop().unwrap();
+    assert!(lent.len() == 3 && !["x", "w"].iter().any(|&it| lent.contains(&run.argument(it))));
 }
 
 struct PrintWarnings;
@@ -102,19 +102,20 @@ fn a_long_search_is_a_warning_that_names_the_problem() {
         return agree_on(&impatient, small_convolution);
     }
     let log = rerun(&[("BURN_MIOPEN_SEARCH", "find")]);
-    let report = log.lines().find(|line| line.contains("warning: finished in "));
-    assert!(report.is_some_and(|it| it.contains("Find") && it.contains("[1, 2, 6, 6]")), "{log}");
+    let report = log.lines().find(|it| it.contains("warning: finished in ") && it.contains("Find"));
+    assert!(report.is_some_and(|it| it.contains("[1, 2, 6, 6]")), "{log}");
 }
 
 #[test]
 fn the_workspace_limit_rules_out_solvers() {
     if is_child() {
         agree(small_convolution);
-        return println!("{:?}", stats(&miopen()).fallbacks);
+        return assert_eq!(stats(&miopen()).fallbacks, []);
     }
     let largest_workspace = |log: &str| {
-        let calls = [FIND, RUN_FOUND, RUN_IMMEDIATE].into_iter().flat_map(|name| calls(log, name));
-        calls.map(|call| call.argument("workSpaceSize").parse::<usize>().unwrap()).max()
+        let lent = calls(log, "miopenSetFindOptionPreallocatedWorkspace").into_iter();
+        let used = calls(log, RUN_IMMEDIATE).into_iter().map(|it| it.argument("workSpaceSize"));
+        lent.map(|it| it.argument("size")).chain(used).map(|it| it.parse::<usize>().unwrap()).max()
     };
     for policy in ["immediate", "find"] {
         // That leaves the GEMM solver, which unfolds this input into 2592 bytes.
@@ -125,6 +126,8 @@ fn the_workspace_limit_rules_out_solvers() {
         });
         assert_eq!(largest_workspace(&enough), Some(2592), "{policy}");
         assert!(largest_workspace(&short) <= Some(2560), "{policy}");
-        assert!(short.contains("2592 bytes is over the limit of 2560"), "{policy}: {short}");
+        // Each half of the image still goes to that solver.
+        let last = calls(&short, RUN_IMMEDIATE).pop().unwrap();
+        assert_eq!(last.argument("workSpaceSize"), "1296", "{policy}");
     }
 }

@@ -23,11 +23,9 @@ pub fn private(change: impl FnOnce(&mut Settings)) -> Device {
     Device::new(MiopenDevice::open_private(0, settings).unwrap())
 }
 
-/// Has `cuda` run training norms and depthwise convolutions on the vendor's library too, as `hip` does by default.
-pub fn prefer_vendor(settings: &mut Settings) {
-    if platform() == Platform::Cuda {
-        settings.default_winner = Some(burn_miopen_backend::core::Winner::Vendor);
-    }
+/// Gives a pattern its fusion plan at first sight, and never changes a route.
+pub fn untuned(settings: &mut Settings) {
+    settings.plans.search = burn_miopen::Search::Immediate;
 }
 
 pub fn platform() -> Platform {
