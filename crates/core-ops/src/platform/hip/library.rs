@@ -32,8 +32,7 @@ impl HipLibrary {
         options: &PlanOptions,
         scratch: &mut dyn Scratch,
     ) -> Planned {
-        let refusal = workarounds::refusal(problem)
-            .or_else(|| workarounds::unbuildable(problem, self.miopen_version))
+        let refusal = workarounds::refusal(problem, self.miopen_version)
             .or_else(|| self.shapes.refusal(problem));
         if let Some(reason) = refusal {
             return Ok(Support::No(reason));
@@ -80,7 +79,7 @@ impl Library for HipLibrary {
         _code: Option<&[u8]>,
         scratch: &mut dyn Scratch,
     ) -> Planned {
-        match (problem, workarounds::refusal(problem)) {
+        match (problem, workarounds::refusal(problem, self.miopen_version)) {
             (Problem::Convolution(conv, direction), None) => {
                 let planner = &mut Planner::new(self.miopen.stream(), problem, scratch);
                 convolution::restore(self, planner, (conv, *direction), options, choice)

@@ -1,6 +1,8 @@
 //! The problems that MIOpen is never asked for: those it accepts and gets wrong, and those that
 //! cannot be put to it. What it refuses by itself is not listed, since that differs between builds.
 
+use std::ops::Range;
+
 use burn_miopen_ffi::miopen::{Layout, Tensor};
 
 use super::norm;
@@ -9,8 +11,16 @@ use crate::platform::{
     Activation, Convolution, Format, FusedConvolution, NormMode, Pointwise, Problem,
 };
 
+/// MIOpen's own version: 3.4.0 in ROCm 6.4, 3.5.0 in ROCm 7.0, and 3.5.1 in ROCm 7.2.
+type Version = [usize; 3];
+
+/// A fault that gives wrong numbers has no last version until one is seen to be free of it.
+const UNFIXED: Version = [usize::MAX; 3];
+const EVERY_VERSION: Range<Version> = [0; 3]..UNFIXED;
+
 struct Workaround {
     name: &'static str,
+    versions: Range<Version>,
     reason: &'static str,
     applies: fn(&Problem) -> bool,
 }
@@ -18,6 +28,7 @@ struct Workaround {
 const WORKAROUNDS: &[Workaround] = &[
     Workaround {
         name: "element-type",
+        versions: EVERY_VERSION,
         reason: "MIOpen computes only in f32, f16 and bf16",
         applies: |problem| {
             let known = |dtype| matches!(dtype, DType::F32 | DType::F16 | DType::BF16);
@@ -26,6 +37,7 @@ const WORKAROUNDS: &[Workaround] = &[
     },
     Workaround {
         name: "32-bit-index",
+        versions: EVERY_VERSION,
         reason: "MIOpen's kernels index with 32 bits",
         applies: |problem| {
             let too_large = |size: usize| size > Tensor::MAX_ELEMENTS;
@@ -40,11 +52,13 @@ const WORKAROUNDS: &[Workaround] = &[
     },
     Workaround {
         name: "fused-groups",
+        versions: EVERY_VERSION,
         reason: "a fused convolution ignores groups, and reads past the weights",
         applies: |problem| fused(problem).is_some_and(|fused| fused.convolution.groups > 1),
     },
     Workaround {
         name: "fused-norm-channels-last",
+        versions: EVERY_VERSION,
         reason: "a fused batch norm reads channels-last data as channels-first",
         applies: |problem| {
             fused(problem).is_some_and(|fused| {
@@ -54,6 +68,7 @@ const WORKAROUNDS: &[Workaround] = &[
     },
     Workaround {
         name: "norm-ragged-plane",
+        versions: EVERY_VERSION,
         reason: "this batch norm kernel reads four elements at a time, across the end of a plane",
         applies: |problem| {
             let Problem::BatchNorm(norm, mode) = problem else { return false };
@@ -65,35 +80,55 @@ const WORKAROUNDS: &[Workaround] = &[
                 NormMode::Backward => {
                     plane > 1024
                         || (plane > 512 && batch >= 32)
-                        || ((61..200).contains(&plane) && norm.dtype != DType::F32)
+                        || ((61..200).contains(&plane) && norm.dtype == DType::F16)
                 }
             };
             reads_fours && plane % 4 != 0 && norm::layout_of(norm) == Layout::ChannelsFirst
         },
     },
     Workaround {
+        name: "norm-odd-vectors",
+        versions: [3, 5, 0]..UNFIXED,
+        reason: "this batch norm stores half-precision sums in pairs of channel vectors, and an odd one overwrites the first",
+        applies: |problem| {
+            let Problem::BatchNorm(norm, NormMode::Training | NormMode::Backward) = problem else {
+                return false;
+            };
+            let (batch, channels) = (norm.shape[0], norm.shape[1]);
+            // MIOpen takes four channels at a time, unless a small batch leaves the sums no room.
+            let widths: &[usize] = if batch < 4 { &[2, 4, 8] } else { &[4] };
+            let is_odd = |&width: &usize| channels > width && channels % (2 * width) == width;
+            norm.dtype != DType::F32
+                && norm::layout_of(norm) == Layout::ChannelsLast
+                && widths.iter().any(is_odd)
+        },
+    },
+    Workaround {
         name: "fused-half-gradient",
+        versions: EVERY_VERSION,
         reason: "the fused gradient finds the relu's sign again, which is trusted only in f32",
         applies: |problem| matches!(problem, Problem::FusedNorm(norm, NormMode::Backward, _) if norm.dtype != DType::F32),
     },
     Workaround {
         name: "negative-slope-gradient",
+        versions: EVERY_VERSION,
         reason: "with a negative slope, a leaky relu's output does not show its input's sign",
         applies: |problem| matches!(problem, Problem::ActivationBackward(Pointwise { activation: Activation::LeakyRelu(slope), .. }) if slope.get() < 0.0),
     },
+    Workaround {
+        name: "fused-norm-bf16",
+        // Asking only prints pages of compile errors, so versions that were not seen are asked.
+        versions: [0; 3]..[3, 5, 2],
+        reason: "this MIOpen's fused norms do not compile for bf16",
+        applies: |problem| matches!(problem, Problem::FusedNorm(norm, ..) if norm.dtype == DType::BF16),
+    },
 ];
 
-/// The name and reason of the first workaround that forbids `problem`.
-pub fn refusal(problem: &Problem) -> Option<String> {
-    let workaround = WORKAROUNDS.iter().find(|workaround| (workaround.applies)(problem))?;
+/// The name and reason of the first workaround that forbids `problem` on this `version` of MIOpen.
+pub fn refusal(problem: &Problem, version: [usize; 3]) -> Option<String> {
+    let mut needed = WORKAROUNDS.iter().filter(|workaround| workaround.versions.contains(&version));
+    let workaround = needed.find(|workaround| (workaround.applies)(problem))?;
     Some(format!("{} ({})", workaround.reason, workaround.name))
-}
-
-/// The reason not to ask this version of MIOpen, which would only print pages of compile errors.
-pub fn unbuildable(problem: &Problem, version: [usize; 3]) -> Option<String> {
-    let is_bf16_norm = matches!(problem, Problem::FusedNorm(norm, ..) if norm.dtype == DType::BF16);
-    (is_bf16_norm && version < [3, 5, 0])
-        .then(|| "the fused norms of ROCm 6 do not compile for bf16 (fused-norm-bf16)".to_owned())
 }
 
 fn uses_miopen(problem: &Problem) -> bool {
@@ -120,6 +155,9 @@ mod tests {
 
     use super::*;
     use crate::platform::{BatchNorm, Direction, Real};
+
+    const ROCM_6_4: Version = [3, 4, 0];
+    const ROCM_7_2: Version = [3, 5, 1];
 
     fn conv(change: impl FnOnce(&mut Convolution)) -> Convolution {
         let mut conv = Convolution {
@@ -177,6 +215,7 @@ mod tests {
             ("norm-ragged-plane", backward(DType::F32, 2, 1025), backward(DType::F32, 2, 1028)),
             ("norm-ragged-plane", backward(DType::F32, 32, 513), backward(DType::F32, 31, 513)),
             ("norm-ragged-plane", backward(DType::F16, 2, 169), backward(DType::F32, 2, 169)),
+            ("norm-ragged-plane", backward(DType::F16, 2, 81), backward(DType::BF16, 2, 81)),
             ("element-type", typed(DType::F64), typed(DType::BF16)),
             ("32-bit-index", leaky(1 << 31, 0.1), leaky((1 << 31) - 1, 0.1)),
             ("32-bit-index", strided(1 << 32), strided(8)),
@@ -185,11 +224,51 @@ mod tests {
             ("negative-slope-gradient", leaky(8, -0.5), leaky(8, 0.0)),
         ];
         for (name, refused, allowed) in cases {
-            assert!(refusal(&refused).is_some_and(|reason| reason.contains(name)), "{name}");
-            assert_eq!(refusal(&allowed), None, "{name}");
+            for version in [ROCM_6_4, ROCM_7_2] {
+                assert!(refusal(&refused, version).is_some_and(|it| it.contains(name)), "{name}");
+                assert_eq!(refusal(&allowed, version), None, "{name}");
+            }
         }
-        let cases = [(DType::BF16, [3, 4, 0]), (DType::BF16, [3, 5, 0]), (DType::F16, [3, 4, 0])];
-        let refused = cases.map(|(dtype, version)| unbuildable(&gated(dtype), version).is_some());
-        assert_eq!(refused, [true, false, false]);
+    }
+
+    fn wide_norm(dtype: DType, format: Format, batch: usize, channels: usize) -> BatchNorm {
+        BatchNorm {
+            dtype,
+            format,
+            shape: smallvec![batch, channels, 3, 3],
+            epsilon: Real::new(1e-5),
+        }
+    }
+
+    #[test]
+    fn fused_bf16_norms_are_refused_up_to_the_last_version_seen() {
+        let is_refused = |(dtype, version)| {
+            let norm = wide_norm(dtype, Format::ChannelsFirst, 2, 8);
+            refusal(&Problem::FusedNorm(norm, NormMode::Training, Activation::Relu), version)
+                .is_some()
+        };
+        let cases = [ROCM_6_4, ROCM_7_2, [3, 5, 2]].map(|version| (DType::BF16, version));
+        assert_eq!(cases.map(is_refused), [true, true, false]);
+        assert!(!is_refused((DType::F16, ROCM_7_2)));
+    }
+
+    #[test]
+    fn an_odd_number_of_half_channel_vectors_is_refused_from_rocm_7_on() {
+        let is_refused =
+            |norm, mode, version| refusal(&Problem::BatchNorm(norm, mode), version).is_some();
+        let last = |batch, channels| wide_norm(DType::BF16, Format::ChannelsLast, batch, channels);
+        let shapes = [(8, 12), (2, 40), (8, 40), (8, 4), (2, 64), (2, 3)];
+        for mode in [NormMode::Training, NormMode::Backward] {
+            let refused =
+                shapes.map(|(batch, channels)| is_refused(last(batch, channels), mode, ROCM_7_2));
+            assert_eq!(refused, [true, true, false, false, false, false]);
+        }
+        assert!(!is_refused(last(8, 12), NormMode::Training, ROCM_6_4));
+        assert!(!is_refused(last(8, 12), NormMode::Inference, ROCM_7_2));
+        for (dtype, format) in
+            [(DType::F32, Format::ChannelsLast), (DType::F16, Format::ChannelsFirst)]
+        {
+            assert!(!is_refused(wide_norm(dtype, format, 8, 12), NormMode::Training, ROCM_7_2));
+        }
     }
 }
