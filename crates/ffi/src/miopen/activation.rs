@@ -73,6 +73,10 @@ impl Activation {
         }
     }
 
+    pub(super) fn raw(&self) -> sys::miopenActivationDescriptor_t {
+        self.descriptor.raw
+    }
+
     /// Queues the function.
     pub fn forward(&self, input: Span, output: SpanMut) -> Result<Outcome<()>> {
         let (x, y) = (self.data.read("the input", input)?, self.data.write("the output", output)?);

@@ -9,6 +9,7 @@ mod find;
 pub mod fusion;
 mod handle;
 mod norm;
+mod residual;
 mod solver;
 mod tensor;
 
@@ -19,6 +20,7 @@ pub use activation::{Activation, ActivationMode};
 pub use convolution::{Algorithm, Convolution, ConvolutionOperands, ConvolutionShape, Direction};
 pub use handle::Handle;
 pub use norm::{BatchNorm, NormBackward, NormInference, NormTraining};
+pub use residual::ResidualConvolution;
 pub use solver::{Solution, Solver};
 pub use tensor::{Layout, Tensor};
 

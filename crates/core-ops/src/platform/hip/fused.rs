@@ -1,15 +1,15 @@
 //! Fusion plans.
 
-use burn_miopen_ffi::miopen::Handle;
+use burn_miopen_ffi::miopen::{Handle, ResidualConvolution};
 use burn_miopen_ffi::miopen::fusion::{FusionBuilder, OpList, RunningAverages};
 
 use super::call::{Memory, Planned, Planner, supported};
 use super::convolution::{describe, over_limit};
 use super::{norm, pointwise};
 use crate::platform::Role::{
-    self, Bias, Input, InputGrad, Output, OutputGrad, RunningMean, RunningVariance, Shift, Weight,
+    self, Bias, Input, InputGrad, Output, OutputGrad, Residual, RunningMean, RunningVariance, Shift, Weight,
 };
-use crate::platform::{Activation, BatchNorm, FusedConvolution, NormMode, PlanOptions, Support};
+use crate::platform::{Activation, BatchNorm, Convolution, FusedConvolution, NormMode, PlanOptions, Support};
 
 /// What a plan reads, and what it writes.
 const FORWARD: [Role; 2] = [Input, Output];
@@ -21,9 +21,12 @@ pub fn plan(
     fused: &FusedConvolution,
     options: &PlanOptions,
 ) -> Planned {
-    let (Some(activation), false) = (fused.activation, fused.residual) else {
-        return Ok(Support::No("MIOpen's plans add no residual, and end in an activation".into()));
+    let Some(activation) = fused.activation else {
+        return Ok(Support::No("MIOpen's plans end in an activation".into()));
     };
+    if fused.residual {
+        return with_residual(handle, planner, fused, options);
+    }
     let conv = FusionBuilder::convolution(&describe(handle, &fused.convolution, options)?)?;
     // Relu stays MIOpen's own here: its fastest fused solvers know no ELU.
     let last = pointwise::mode(activation);
@@ -50,6 +53,23 @@ pub fn plan(
             })
         }
     }
+}
+
+fn with_residual(handle: &Handle, planner: Planner, fused: &FusedConvolution, options: &PlanOptions) -> Planned {
+    if (fused.bias, fused.norm, fused.activation) != (true, None, Some(Activation::Relu)) {
+        return Ok(Support::No("MIOpen adds a residual only with a bias and a relu".into()));
+    }
+    // Its kernels are all for volumes, and an image is a volume of depth 1.
+    let mut volume = fused.convolution.clone();
+    if volume.stride.len() == 2 {
+        let Convolution { input, weight, output, stride, padding, dilation, .. } = &mut volume;
+        [input, weight, output].into_iter().for_each(|shape| shape.insert(2, 1));
+        [(stride, 1), (padding, 0), (dilation, 1)].into_iter().for_each(|(list, it)| list.insert(0, it));
+    }
+    let plan = ResidualConvolution::new(describe(handle, &volume, options)?)?;
+    planner.plan(0, move |memory: &Memory| {
+        plan.run([Input, Weight, Residual, Bias].map(|role| memory.read(role)), memory.write(Output))
+    })
 }
 
 pub fn norm(

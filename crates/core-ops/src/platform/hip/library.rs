@@ -30,7 +30,7 @@ impl HipLibrary {
     }
 
     fn refusal(&self, problem: &Problem) -> Option<String> {
-        workarounds::refusal(problem).or_else(|| workarounds::unbuildable(problem, self.installation.miopen))
+        workarounds::refusal(problem, self.installation.miopen)
     }
 
     fn plan(&mut self, problem: &Problem, options: &PlanOptions, choice: Option<&Choice>) -> Planned {
