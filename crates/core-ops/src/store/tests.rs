@@ -24,6 +24,14 @@ fn target(change: impl FnOnce(&mut Properties, &mut PlanOptions), variable: &str
         memory: 1 << 34,
         libraries: vec!["MIOpen 3.4.0".into(), "rocBLAS 4.4.1".into()],
         compiler_identity: String::new(),
+        capabilities: Capabilities {
+            wave_width: 32,
+            threads_per_processor: 2048,
+            shared_memory: 1 << 16,
+            matrix_cores: &[],
+            layer_library: Some("MIOpen"),
+            graph_fault: None,
+        },
     };
     let (search, workspace_limit) = (Search::Find, 1 << 30);
     let mut options =
@@ -169,13 +177,28 @@ fn an_import_fills_the_store_or_is_refused_whole() {
 }
 
 #[test]
-fn a_verdict_does_not_outlive_its_engine() {
-    let mut record = Record { winner: Some(Winner::Vendor), ..records().remove(3) };
-    let same = record.choice.clone().unwrap();
-    record.choose(Some(same.clone()));
-    assert_eq!((record.verdict, record.winner), (Some(Verdict::Agrees), Some(Winner::Vendor)));
-    record.choose(Some(Choice { knobs: vec![(2, -1), (14, 4)], ..same }));
-    assert_eq!((record.verdict, record.winner), (None, None));
+fn a_verdict_covers_one_algorithm_on_one_layer_at_sizes_within_a_factor_of_two() {
+    let check = |batch, channels, length, id, knob| {
+        let dims = |list: &[usize]| list.into();
+        let conv = Convolution {
+            dtype: DType::F32,
+            format: Format::ChannelsFirst,
+            input: dims(&[batch, channels, 1, length]),
+            weight: dims(&[4, channels, 1, 1]),
+            output: dims(&[batch, 4, 1, length]),
+            stride: dims(&[1; 2]),
+            padding: dims(&[0; 2]),
+            dilation: dims(&[1; 2]),
+            groups: 1,
+        };
+        let choice = Choice { id, knobs: vec![(2, knob)], workspace: length, ..Choice::default() };
+        check_of(&Problem::Convolution(conv, Direction::Forward), Some(&choice))
+    };
+    let base = check(4, 8, 64, 1, 0);
+    assert_eq!(base, check(7, 8, 127, 1, 0));
+    let others =
+        [check(8, 8, 64, 1, 0), check(4, 9, 64, 1, 0), check(4, 8, 128, 1, 0), check(4, 8, 64, 2, 0), check(4, 8, 64, 1, 1)];
+    assert!(!others.contains(&base));
 }
 
 #[test]

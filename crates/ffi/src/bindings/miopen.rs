@@ -683,6 +683,26 @@ pub struct Api {
         output: *mut ::core::ffi::c_void,
         args: miopenOperatorArgs_t,
     ) -> miopenStatus_t,
+    pub miopenConvolutionBiasActivationForward: unsafe extern "C" fn(
+        handle: miopenHandle_t,
+        alpha1: *const ::core::ffi::c_void,
+        xDesc: miopenTensorDescriptor_t,
+        x: *const ::core::ffi::c_void,
+        wDesc: miopenTensorDescriptor_t,
+        w: *const ::core::ffi::c_void,
+        convDesc: miopenConvolutionDescriptor_t,
+        algo: miopenConvFwdAlgorithm_t,
+        workspace: *mut ::core::ffi::c_void,
+        workspaceSizeInBytes: usize,
+        alpha2: *const ::core::ffi::c_void,
+        zDesc: miopenTensorDescriptor_t,
+        z: *const ::core::ffi::c_void,
+        biasDesc: miopenTensorDescriptor_t,
+        bias: *const ::core::ffi::c_void,
+        activationDesc: miopenActivationDescriptor_t,
+        yDesc: miopenTensorDescriptor_t,
+        y: *mut ::core::ffi::c_void,
+    ) -> miopenStatus_t,
     pub miopenCreateConvProblem: unsafe extern "C" fn(
         problem: *mut miopenProblem_t,
         operatorDesc: miopenConvolutionDescriptor_t,
@@ -866,6 +886,9 @@ impl Api {
             unsafe { __library.get(b"miopenSetOpArgsBiasForward\0") }.map(|sym| *sym)?;
         let miopenExecuteFusionPlan =
             unsafe { __library.get(b"miopenExecuteFusionPlan\0") }.map(|sym| *sym)?;
+        let miopenConvolutionBiasActivationForward =
+            unsafe { __library.get(b"miopenConvolutionBiasActivationForward\0") }
+                .map(|sym| *sym)?;
         let miopenCreateConvProblem =
             unsafe { __library.get(b"miopenCreateConvProblem\0") }.map(|sym| *sym)?;
         let miopenDestroyProblem =
@@ -951,6 +974,7 @@ impl Api {
             miopenSetOpArgsBatchNormBackward,
             miopenSetOpArgsBiasForward,
             miopenExecuteFusionPlan,
+            miopenConvolutionBiasActivationForward,
             miopenCreateConvProblem,
             miopenDestroyProblem,
             miopenSetProblemTensorDescriptor,

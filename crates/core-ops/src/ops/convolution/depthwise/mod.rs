@@ -6,7 +6,6 @@ mod patch;
 mod teams;
 #[cfg(test)]
 mod tests;
-#[cfg(test)] mod tune; // TUNE
 thread_local! { static KNOBS: std::cell::Cell<[usize; 6]> = const { std::cell::Cell::new([0; 6]) }; } // TUNE
 fn knob(i: usize, default: usize) -> usize { match KNOBS.get()[i] { 0 => default, it => it } } // TUNE
 
