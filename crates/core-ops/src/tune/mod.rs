@@ -179,7 +179,6 @@ impl Context<'_> {
     pub(crate) fn is_worth_fusing(&mut self, problem: &Problem) -> bool {
         let device = self.device;
         device.options.search != Search::Auto
-            || !device.tunes()
             || self.is_paused()
             || device.tuner.lock().is_repeated(problem, PASS.get())
     }
