@@ -57,7 +57,9 @@ fn an_abort_in_rocblas_fails_its_checks_and_no_other() {
         assert_says(&check["route"], route);
     }
     assert_says(&named(&report["libraries"], "MIOpen")["path"], "/libMIOpen.so.1");
-    assert_says(&named(&report["libraries"], "rocBLAS")["version"], "4.4.1");
+    let is_rocm_6 = env::var("BURN_MIOPEN_EMULATOR_ROCM").unwrap() == "6";
+    let version = if is_rocm_6 { "4.4.1" } else { "5.2.0" };
+    assert_says(&named(&report["libraries"], "rocBLAS")["version"], version);
 }
 
 #[test]

@@ -1,5 +1,8 @@
 //! Immediate mode and Find, in all three directions.
 
+use std::collections::BTreeSet;
+use std::process::Command;
+
 use burn_miopen_ffi::hip::Buffer;
 use burn_miopen_ffi::miopen::fusion::FusionBuilder;
 use burn_miopen_ffi::miopen::{
@@ -149,9 +152,9 @@ fn each_direction_has_one_naive_solver() {
 /// The shapes that misled MIOpen's guess of the layout, then seeded ones like them.
 fn with_extents_of_one(mut check: impl FnMut(&ConvolutionShape)) {
     let mut shapes = vec![
-        ([1, 1, 2, 1], [2, 1, 1, 1]),
-        ([1, 3, 1, 1], [3, 1, 1, 1]),
-        ([2, 3, 5, 1], [3, 1, 3, 1]),
+        (vec![1, 1, 2, 1], vec![2, 1, 1, 1]),
+        (vec![2, 3, 5, 1], vec![3, 1, 3, 1]),
+        (vec![2, 4, 5, 3, 3], vec![4, 1, 3, 1, 1]),
     ];
     let mut state = 7_u64;
     // Half of all extents are 1.
@@ -159,15 +162,28 @@ fn with_extents_of_one(mut check: impl FnMut(&ConvolutionShape)) {
         state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
         [1, 1, 2, 3][(state >> 62) as usize]
     };
-    for _ in 0..40 {
-        let [batch, groups, depth, filters, rows, columns, down, across] =
-            [(); 8].map(|()| extent());
-        let input = [batch, groups * depth, rows + down - 1, columns + across - 1];
-        shapes.push((input, [groups * filters, depth, down, across]));
+    for axes in [2, 3].repeat(30) {
+        let [batch, groups, depth, filters] = [(); 4].map(|()| extent());
+        let (mut input, mut weight) = (vec![batch, groups * depth], vec![groups * filters, depth]);
+        for _ in 0..axes {
+            let (outputs, taps) = (extent(), extent());
+            input.push(outputs + taps - 1);
+            weight.push(taps);
+        }
+        shapes.push((input, weight));
     }
     for (input, weight) in &shapes {
-        let (layout, padding, groups) = (Layout::ChannelsLast, &[0, 0], input[1] / weight[1]);
-        let shape = ConvolutionShape { layout, input, weight, padding, groups, ..CONVOLUTION };
+        let (ones, padding) = (&[1; 5][2..input.len()], &[0; 5][2..input.len()]);
+        let shape = ConvolutionShape {
+            layout: Layout::ChannelsLast,
+            input,
+            weight,
+            stride: ones,
+            padding,
+            dilation: ones,
+            groups: input[1] / weight[1],
+            ..CONVOLUTION
+        };
         println!("{shape:?}");
         check(&shape);
     }
@@ -182,6 +198,15 @@ fn channels_last_with_extents_of_one_is_right() {
             case.check(target, solutions.into_iter().map(|it| supported(it.compile())).collect());
         }
     });
+}
+
+#[test]
+fn channels_last_with_extents_of_one_is_logged_as_such() {
+    let mut child = Command::new(std::env::current_exe().unwrap());
+    child.arg("channels_last_with_extents_of_one_is_right").env("MIOPEN_ENABLE_LOGGING_CMD", "1");
+    let log = String::from_utf8(child.output().unwrap().stderr).unwrap();
+    let named = log.split("_layout ").skip(1).filter_map(|rest| rest.split_whitespace().next());
+    assert_eq!(named.collect::<BTreeSet<_>>(), ["NDHWC", "NHWC"].into());
 }
 
 #[test]

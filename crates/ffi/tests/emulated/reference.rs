@@ -1,4 +1,4 @@
-//! The definitions, in `f64`, for tensors of rank 4. Only convolutions may be channels-last.
+//! The definitions, in `f64`, for channels-first tensors of rank 4. Convolutions may be of any kind.
 
 use burn_miopen_ffi::miopen::{ActivationMode, ConvolutionShape, Layout};
 
@@ -11,24 +11,23 @@ pub fn products(conv: &ConvolutionShape, output: &[usize]) -> Vec<[usize; 3]> {
         let padded = position * conv.stride[axis] + tap * conv.dilation[axis];
         padded.checked_sub(conv.padding[axis]).filter(|&index| index < input[2 + axis])
     };
-    let place = |index, shape: &[usize]| {
-        let [n, channel, row, column] = coordinates(index, shape);
-        match conv.layout {
-            Layout::ChannelsFirst => index,
-            Layout::ChannelsLast => ((n * shape[2] + row) * shape[3] + column) * shape[1] + channel,
+    let place = |at: &[usize], shape: &[usize]| {
+        let mut axes: Vec<_> = (0..shape.len()).collect();
+        if conv.layout == Layout::ChannelsLast {
+            axes[1..].rotate_left(1);
         }
+        axes.into_iter().fold(0, |index, axis| index * shape[axis] + at[axis])
     };
-    let taps = weight[1] * weight[2] * weight[3];
+    let taps: usize = weight[1..].iter().product();
     let mut products = Vec::new();
     for y in 0..output.iter().product() {
-        let [n, filter, row, column] = coordinates(y, output);
-        for w in filter * taps..(filter + 1) * taps {
-            let [_, depth, down, across] = coordinates(w, weight);
-            let channel = filter / (weight[0] / conv.groups) * weight[1] + depth;
-            if let (Some(row), Some(column)) = (source(0, row, down), source(1, column, across)) {
-                let x = ((n * input[1] + channel) * input[2] + row) * input[3] + column;
-                products.push([place(x, input), place(w, weight), place(y, output)]);
-            }
+        let y = coordinates(y, output);
+        for w in y[1] * taps..(y[1] + 1) * taps {
+            let w = coordinates(w, weight);
+            let channel = y[1] / (weight[0] / conv.groups) * weight[1] + w[1];
+            let pixel = (0..input.len() - 2).map(|axis| source(axis, y[2 + axis], w[2 + axis]));
+            let x: Option<Vec<_>> = [Some(y[0]), Some(channel)].into_iter().chain(pixel).collect();
+            products.extend(x.map(|x| [place(&x, input), place(&w, weight), place(&y, output)]));
         }
     }
     products
@@ -44,8 +43,9 @@ pub fn convolve(products: &[[usize; 3]], tensors: [&[f64]; 3], target: usize) ->
     result
 }
 
-fn coordinates(index: usize, shape: &[usize]) -> [usize; 4] {
-    std::array::from_fn(|axis| index / shape[axis + 1..].iter().product::<usize>() % shape[axis])
+fn coordinates(index: usize, shape: &[usize]) -> Vec<usize> {
+    let along = |axis: usize| index / shape[axis + 1..].iter().product::<usize>() % shape[axis];
+    (0..shape.len()).map(along).collect()
 }
 
 /// The function's value and slope at `x`.

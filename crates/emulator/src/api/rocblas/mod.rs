@@ -7,6 +7,7 @@ use std::ffi::{CStr, c_char, c_int};
 use std::sync::{Mutex, MutexGuard};
 
 use super::Out;
+use crate::config::Config;
 use crate::device::{self, Handle, Handles, NULL_STREAM, Ordinal};
 
 /// A `rocblas_status`.
@@ -24,7 +25,6 @@ const POINTER_MODE_HOST: c_int = 0;
 const ATOMICS_ALLOWED: c_int = 1;
 const DEFAULT_MATH: c_int = 0;
 const XF32_MATH: c_int = 1;
-const VERSION: &CStr = c"4.4.1.emulated";
 
 #[derive(Clone, Copy)]
 struct Settings {
@@ -38,6 +38,10 @@ struct Settings {
 fn handles() -> MutexGuard<'static, Handles<Settings>> {
     static HANDLES: Mutex<Handles<Settings>> = Mutex::new(Handles::new());
     HANDLES.lock().expect("a panic here aborts the process")
+}
+
+fn version() -> &'static CStr {
+    if Config::get().release < 7 { c"4.4.1.emulated" } else { c"5.2.0.emulated" }
 }
 
 fn put<T>(out: Out<T>, value: T) -> Status {
@@ -91,7 +95,7 @@ settings! {
 
 #[unsafe(no_mangle)]
 extern "C" fn rocblas_get_version_string_size(size: Out<usize>) -> Status {
-    put(size, VERSION.count_bytes() + 1)
+    put(size, version().count_bytes() + 1)
 }
 
 #[unsafe(no_mangle)]
@@ -99,11 +103,11 @@ unsafe extern "C" fn rocblas_get_version_string(buffer: *mut c_char, size: usize
     if buffer.is_null() {
         return INVALID_POINTER;
     }
-    if size <= VERSION.count_bytes() {
+    if size <= version().count_bytes() {
         return INVALID_SIZE;
     }
     // SAFETY: the buffer has `size` bytes, which is enough.
-    unsafe { buffer.copy_from_nonoverlapping(VERSION.as_ptr(), VERSION.count_bytes() + 1) };
+    unsafe { buffer.copy_from_nonoverlapping(version().as_ptr(), version().count_bytes() + 1) };
     SUCCESS
 }
 
