@@ -12,13 +12,8 @@ const CACHES: [&str; 3] =
 /// Stubs, and times of kernels that never ran, go into this subfolder of each cache.
 const REAL_CARD: &str = "real-card";
 
-/// The switches of solvers that the CPU cannot execute: implicit GEMM uses buffer instructions and
-/// inline assembly, and the fused Winograd solvers do not ask whether there is an assembler.
-const SOLVERS: [&str; 3] = [
-    "MIOPEN_DEBUG_CONV_IMPLICIT_GEMM",
-    "MIOPEN_DEBUG_AMD_WINOGRAD_RXS_F2X3_G1",
-    "MIOPEN_DEBUG_AMD_WINOGRAD_FURY_RXS_F2X3",
-];
+/// These solvers use buffer instructions and inline assembly, which the CPU cannot execute.
+const IMPLICIT_GEMM: &str = "MIOPEN_DEBUG_CONV_IMPLICIT_GEMM";
 /// MIOpen's rarest spelling of "off", which tells a parent's setting from the user's.
 const OFF: &str = "disabled";
 
@@ -51,13 +46,12 @@ fn variables(config: &Config, acts_as_real_card: bool) -> Vec<(&'static str, Opt
         }
         (name, Some(folder.into()))
     };
-    let solver = |name| {
-        let chosen = env::var_os(name).filter(|value| value != OFF);
-        (name, chosen.or((!acts_as_real_card).then(|| OFF.into())))
-    };
+    let chosen = env::var_os(IMPLICIT_GEMM).filter(|value| value != OFF);
+    let implicit_gemm = chosen.or((!acts_as_real_card).then(|| OFF.into()));
     // AMD's records name solvers that cannot execute here, so such a run gets an absent folder.
     let databases =
         if acts_as_real_card { config.databases.clone() } else { config.databases.join("none") };
-    let databases = [("MIOPEN_SYSTEM_DB_PATH", Some(databases.into()))];
-    [&CACHES.map(cache)[..], &SOLVERS.map(solver), &databases].concat()
+    let others =
+        [(IMPLICIT_GEMM, implicit_gemm), ("MIOPEN_SYSTEM_DB_PATH", Some(databases.into()))];
+    CACHES.map(cache).into_iter().chain(others).collect()
 }

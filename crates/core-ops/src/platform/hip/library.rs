@@ -18,8 +18,10 @@ pub struct HipLibrary {
 
 impl HipLibrary {
     pub fn new(stack: &Stack, stream: &hip::Stream) -> Result<Self> {
+        let miopen = miopen::Handle::new(&stack.miopen, stream)?;
+        workarounds::open_fusion_database(&miopen, stack.miopen.version()?)?;
         Ok(Self {
-            miopen: miopen::Handle::new(&stack.miopen, stream)?,
+            miopen,
             rocblas: rocblas::Handle::new(&stack.rocblas, stream)?,
             miopen_version: stack.miopen.version()?,
             shapes: ShapeBudget::default(),

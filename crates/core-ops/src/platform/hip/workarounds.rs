@@ -3,15 +3,17 @@
 
 use std::ops::Range;
 
-use burn_miopen_ffi::miopen::{Layout, Tensor};
+use burn_miopen_ffi::DataType;
+use burn_miopen_ffi::miopen::fusion::FusionBuilder;
+use burn_miopen_ffi::miopen::{ActivationMode, Handle, Layout, Tensor};
 
 use super::norm;
-use crate::DType;
 use crate::platform::{
     Activation, Convolution, Format, FusedConvolution, NormMode, Pointwise, Problem,
 };
+use crate::{DType, Result};
 
-/// MIOpen's own version: 3.4.0 in ROCm 6.4, 3.5.0 in ROCm 7.0, and 3.5.1 in ROCm 7.2.
+/// MIOpen's own version: 3.4.0 in ROCm 6.4, 3.5.0 in ROCm 7.0, and 3.5.1 in ROCm 7.1 and 7.2.
 type Version = [usize; 3];
 
 /// A fault that gives wrong numbers has no last version until one is seen to be free of it.
@@ -129,6 +131,21 @@ pub fn refusal(problem: &Problem, version: [usize; 3]) -> Option<String> {
     let mut needed = WORKAROUNDS.iter().filter(|workaround| workaround.versions.contains(&version));
     let workaround = needed.find(|workaround| (workaround.applies)(problem))?;
     Some(format!("{} ({})", workaround.reason, workaround.name))
+}
+
+/// Must come before a process's first batch norm, or compiling a fused norm later may crash.
+///
+/// MIOpen keeps one object for all the databases that are not installed, and the first to ask
+/// decides its kind. If that is a norm looking for tuning parameters, every later fusion plan is
+/// looked up by its convolution, which for a plan without one is read from before the list of ops.
+/// A plan that no solver takes asks first, and compiles nothing.
+pub fn open_fusion_database(handle: &Handle, version: [usize; 3]) -> Result<()> {
+    if version >= [3, 5, 0] {
+        let data = Tensor::new(handle, DataType::F32, Layout::ChannelsFirst, &[1; 4])?;
+        let _declined =
+            FusionBuilder::new(&data)?.activation(ActivationMode::Relu)?.bias()?.compile()?;
+    }
+    Ok(())
 }
 
 fn uses_miopen(problem: &Problem) -> bool {
