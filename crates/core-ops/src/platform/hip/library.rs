@@ -21,8 +21,10 @@ pub struct HipLibrary {
 impl HipLibrary {
     pub fn new(stack: &Stack, stream: &hip::Stream) -> Result<Self> {
         let architecture = stream.device().properties()?.architecture().into();
+        let miopen = miopen::Handle::new(&stack.miopen, stream)?;
+        workarounds::open_fusion_database(&miopen, stack.miopen.version()?)?;
         Ok(Self {
-            miopen: miopen::Handle::new(&stack.miopen, stream)?,
+            miopen,
             rocblas: rocblas::Handle::new(&stack.rocblas, stream)?,
             installation: Installation { miopen: stack.miopen.version()?, rocm: stack.hip.release()?, architecture },
             shapes: ShapeBudget::default(),
