@@ -35,7 +35,7 @@ impl Axis {
         })
     }
 
-    /// Whether the taps that meet an element are the same in every patch.
+    /// Whether the taps meet elements in one short pattern, which a patch can unroll.
     pub(super) fn is_regular(&self) -> bool {
         self.spread == 1 || (self.spread == 2 && self.dilation == 1)
     }

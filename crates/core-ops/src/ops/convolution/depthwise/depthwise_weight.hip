@@ -1,5 +1,5 @@
-// The weight gradient of a depthwise convolution, in parts: `partials` is [parts, filters, taps].
-// `target` is the output's gradient. A thread keeps a sum for each tap of its channels.
+// The weight gradient of a depthwise convolution, where `target` is the output's gradient. A thread
+// keeps a sum for each tap of its channels. Several parts go to `partials`, [parts, filters, taps].
 
 #define SUMS (TAPS * LANES)
 // A team adds up its sums through shared memory, at most 25 KiB of them in one pass.
@@ -58,7 +58,9 @@ KERNEL {
         if (!HAS_CHANNEL(channel) || pass * LINES + line >= SUMS) continue;
         source_sum_t total = 0;
         for (idx member = 0; member < a->members; member++) total += table[line][team * TEAM_PITCH + member * MEMBER_PITCH];
-        STORE(partials, (stand.part * a->target_shape[1] + channel) * TAPS + pass * LINES + line, total);
+        const idx at = (stand.part * a->target_shape[1] + channel) * TAPS + pass * LINES + line;
+        if (a->parts > 1) STORE(partials, at, total);
+        else STORE(result, at, total);
       }
       BARRIER();
     }

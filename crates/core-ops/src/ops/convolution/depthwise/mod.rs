@@ -6,9 +6,6 @@ mod patch;
 mod teams;
 #[cfg(test)]
 mod tests;
-#[cfg(test)] mod tune; // TUNE
-thread_local! { static KNOBS: std::cell::Cell<[usize; 6]> = const { std::cell::Cell::new([0; 6]) }; } // TUNE
-fn knob(i: usize, default: usize) -> usize { match KNOBS.get()[i] { 0 => default, it => it } } // TUNE
 
 use axis::Axis;
 use patch::Patch;
@@ -68,16 +65,18 @@ pub(super) fn convolve(
 
     let patch = Patch::new(problem, direction, axes);
     patch.bind(&mut launch);
-    let work = [target.shape()[1] / patch.lanes, target.shape()[0] * patch.count()];
-    let teams = Teams::new(cx, problem.format, direction, work);
+    let teams = Teams::new(cx, &patch, target.shape());
     if weight.is_some() {
         return teams.run(cx, &mut launch).map(|()| target);
     }
     let result = cx.empty(&problem.weight, problem.dtype)?;
-    launch.strided_input("target", &target);
+    launch.strided_input("target", &target).output("result", &result);
     let partials = cx.empty(&[teams.parts, result.len()], problem.dtype.compute())?;
     teams.run(cx, launch.output("partials", &partials))?;
-    reduce::sum_rows_into(cx, &partials, &result).map(|()| result)
+    if teams.parts > 1 {
+        reduce::sum_rows_into(cx, &partials, &result)?;
+    }
+    Ok(result)
 }
 
 /// Declares what `direct.hip` needs, but for the tensors.

@@ -1,60 +1,143 @@
 //! The shape of a *patch*: the part of the target that a thread works on at a time.
+//!
+//! A larger patch loads less of the source twice, and takes more registers. The sizes here were
+//! timed on an H100.
 
 use super::axis::Axis;
-use super::knob;
 use crate::kernel::Launch;
 use crate::platform::{Convolution, Direction, Format};
 
+/// Bytes in one load or store.
 const WIDEST_ACCESS: usize = 16;
+/// With more taps, the arithmetic takes about as long as moving the bytes.
+const FEW_TAPS: usize = 9;
+/// The longest filter that a thread holds for two channels.
+const MOST_PAIRED_TAPS: usize = 32;
+/// Addresses and indices must fit beside these, or the kernel spills to scratch memory.
+const MOST_REGISTERS: usize = 136;
+/// Few enough for a third block on a processor.
+const FEW_REGISTERS: usize = 72;
+/// Every product is unrolled, so this bounds the time to compile.
+const MOST_PRODUCTS: usize = 800;
 
 pub(super) struct Patch {
     axes: [Axis; 2],
+    /// Rows and columns.
     places: [usize; 2],
+    /// Adjacent channels that one access moves.
     pub(super) lanes: usize,
-    /// The columns that one access moves, in the source and in the target.
-    runs: [usize; 2],
+    element_size: usize,
+    pub(super) format: Format,
+    pub(super) direction: Direction,
 }
 
 impl Patch {
-    pub(super) fn new(problem: &Convolution, _direction: Direction, axes: [Axis; 2]) -> Self {
-        let widest = WIDEST_ACCESS / problem.dtype.size();
-        let mut places = [knob(0, 4), knob(1, 4)];
-        for i in 0..2 { if axes[i].step > 2 { places[i] = 1 } }
-        let _ = axes[0].slots(1);
-        let (mut lanes, mut runs) = (1, [1, 1]);
-        let x = axes[1];
-        if problem.format == Format::ChannelsLast {
-            if problem.weight[0] == problem.groups {
-                lanes = alignment(problem.groups).min(knob(2, 2));
-            }
-        } else if x.dilation == 1 && x.step <= 2 {
-            runs = [(x.source_len, places[1] * x.step / x.spread), (x.target_len, places[1])]
-                .map(|(len, pitch)| alignment(len | pitch | widest));
+    /// For regular axes.
+    pub(super) fn new(problem: &Convolution, direction: Direction, axes: [Axis; 2]) -> Self {
+        let (element_size, format) = (problem.dtype.size(), problem.format);
+        let mut patch = Self { axes, places: [1, 1], lanes: 1, element_size, format, direction };
+        let has_pairs = format == Format::ChannelsLast
+            && problem.weight[0] == problem.groups
+            && problem.groups.is_multiple_of(2);
+        if has_pairs && patch.taps() <= if element_size == 2 { MOST_PAIRED_TAPS } else { FEW_TAPS }
+        {
+            patch.lanes = 2;
         }
-        Self { axes, places, lanes, runs }
+        patch.places = [patch.best_rows(), patch.best_columns()];
+        for (axis, Axis { spread, .. }) in axes.into_iter().enumerate() {
+            // A patch must hold each phase of a spread.
+            while patch.is_too_large() && patch.places[axis] > spread {
+                patch.places[axis] /= 2;
+            }
+        }
+        patch
     }
 
-    /// How many there are in one channel of one sample.
-    pub(super) fn count(&self) -> usize {
-        self.patches().iter().product()
+    fn best_rows(&self) -> usize {
+        match self.axes[0] {
+            Axis { taps: 1, spread, .. } => spread,
+            Axis { step: step @ (1 | 2), .. } => 4 / step,
+            _ => 1,
+        }
     }
 
-    fn patches(&self) -> [usize; 2] {
+    fn best_columns(&self) -> usize {
+        let ([y, x], widest) = (self.axes, WIDEST_ACCESS / self.element_size);
+        let is_heavy_sum = self.direction == Direction::BackwardWeight && !self.has_few_taps();
+        let prefers_widest = x.spread > 1 || (is_heavy_sum && x.step == 1);
+        match self.format {
+            // Neighbouring windows hardly overlap.
+            _ if x.step > 2 => 1,
+            // With one row, only a long one keeps enough loads in flight.
+            Format::ChannelsFirst if y.taps == 1 => 2 * widest / x.step,
+            Format::ChannelsLast if y.taps == 1 => 16 / x.step,
+            Format::ChannelsFirst if prefers_widest && x.target_len.is_multiple_of(widest) => {
+                widest
+            }
+            Format::ChannelsFirst => 4,
+            Format::ChannelsLast if self.has_few_taps() => 2 * x.spread,
+            Format::ChannelsLast => 4 * x.spread / x.step,
+        }
+    }
+
+    fn taps(&self) -> usize {
+        self.axes[0].taps * self.axes[1].taps
+    }
+
+    pub(super) fn has_few_taps(&self) -> bool {
+        self.taps() <= FEW_TAPS
+    }
+
+    fn elements(&self) -> usize {
+        self.places[0] * self.places[1] * self.lanes
+    }
+
+    fn is_too_large(&self) -> bool {
+        let products = self.elements() * self.taps() / (self.axes[0].spread * self.axes[1].spread);
+        products > MOST_PRODUCTS || self.registers() > MOST_REGISTERS
+    }
+
+    /// The columns that one access moves, in the source and in the target: the greatest power of
+    /// two that every row and every patch starts on.
+    fn runs(&self) -> [usize; 2] {
+        let (x, columns) = (self.axes[1], self.places[1]);
+        if self.format == Format::ChannelsLast || x.dilation > 1 {
+            return [1, 1];
+        }
+        let widest = WIDEST_ACCESS / self.element_size;
+        [(x.source_len, columns * x.step / x.spread), (x.target_len, columns)]
+            .map(|(len, pitch)| 1 << (len | pitch | widest).trailing_zeros())
+    }
+
+    /// An estimate for the taps, the window, and the half of the patch that is open at a time.
+    fn registers(&self) -> usize {
+        let window = self.axes[0].slots(self.places[0]) * self.axes[1].slots(self.places[1]);
+        let per_word = if self.lanes * self.runs()[0] > 1 { 4 / self.element_size } else { 1 };
+        self.taps() * self.lanes + window * self.lanes / per_word + self.elements() / 2
+    }
+
+    /// How many blocks a processor has the registers for.
+    pub(super) fn resident_blocks(&self) -> usize {
+        let loaded = if self.direction == Direction::BackwardWeight { self.elements() } else { 0 };
+        if self.registers() + loaded <= FEW_REGISTERS { 3 } else { 2 }
+    }
+
+    /// How many there are down and across one channel of one sample.
+    pub(super) fn counts(&self) -> [usize; 2] {
         [0, 1].map(|axis| self.axes[axis].patches(self.places[axis]))
     }
 
     /// Declares what `patch.hip` needs.
     pub(super) fn bind(&self, launch: &mut Launch) {
-        let ([y, x], [source_run, target_run]) = (self.axes, self.runs);
+        let ([y, x], [source_run, target_run]) = (self.axes, self.runs());
         launch.constant("Y_PLACES", self.places[0]).constant("X_PLACES", self.places[1]);
         launch.constant("Y_LEAD", y.lead(1)).constant("X_LEAD", x.lead(source_run));
         launch.constant("SOURCE_RUN", source_run).constant("TARGET_RUN", target_run);
-        launch.constant("LANES", self.lanes).constant("RESIDENT_BLOCKS", knob(3, 2));
-        launch.sizes("patches", &self.patches()).sizes("phases", &self.axes.map(|it| it.phases()));
+        launch.constant("LANES", self.lanes).constant("RESIDENT_BLOCKS", self.resident_blocks());
+        launch.sizes("patches", &self.counts()).sizes("phases", &[y.phases(), x.phases()]);
+        // No kernel reads it. It asks for wide indices if a window reaches that far.
+        let reach =
+            |axis: usize| self.axes[axis].slots(self.places[axis]) * self.axes[axis].dilation;
+        launch.size("reach", reach(0).max(reach(1)));
     }
-}
-
-/// The greatest power of two that divides `len`.
-fn alignment(len: usize) -> usize {
-    1 << len.trailing_zeros()
 }

@@ -3,7 +3,7 @@
 //! A *team* is the threads of a block that have the same channels, and a *band* is the channels of
 //! a block. A block works on one *part* of its band's patches, one to a member at each *step*.
 
-use super::knob;
+use super::patch::Patch;
 use crate::kernel::Launch;
 use crate::platform::{Direction, Format};
 use crate::{Context, Result};
@@ -17,21 +17,24 @@ pub(super) struct Teams {
 }
 
 impl Teams {
-    /// For `groups` of channels, each with a thread's lanes and `steps` patches.
-    pub(super) fn new(
-        cx: &Context,
-        format: Format,
-        _direction: Direction,
-        [groups, steps]: [usize; 2],
-    ) -> Self {
-        let threads = cx.threads_per_block();
-        let teams = knob(4, if format == Format::ChannelsLast { 16 } else { 4 });
-        let teams = teams.min(groups.next_power_of_two()).min(threads);
-        let (bands, members) = (groups.div_ceil(teams), threads / teams);
-        let blocks = cx.device.properties().processors * knob(5, 8);
-        let depth = steps.div_ceil(members).div_ceil((blocks / bands).max(1));
-        let parts = steps.div_ceil(members * depth);
-        Self { bands, teams, members, steps, parts }
+    /// For a target of this shape.
+    pub(super) fn new(cx: &Context, patch: &Patch, target: &[usize]) -> Self {
+        let ([down, across], threads) = (patch.counts(), cx.threads_per_block());
+        let (all_teams, steps) = (target[1] / patch.lanes, target[0] * down * across);
+        // Many short blocks balance best. Few are better where a thread pays for scattered or many
+        // weights, or for adding up its sums.
+        let (teams, blocks_per_processor) = match (patch.format, patch.direction) {
+            (Format::ChannelsLast, _) => (16, patch.resident_blocks()),
+            (Format::ChannelsFirst, Direction::BackwardWeight) => (4, 4),
+            (Format::ChannelsFirst, _) => (4, if patch.has_few_taps() { 128 } else { 8 }),
+        };
+        // Powers of two, so that the teams fill a block. None has more members than it has work for.
+        let teams = (threads / steps.next_power_of_two()).max(teams);
+        let teams = teams.min(all_teams.next_power_of_two()).min(threads);
+        let (bands, members) = (all_teams.div_ceil(teams), threads / teams);
+        let blocks = cx.device.properties().processors * blocks_per_processor;
+        let steps_each = steps.div_ceil(members).div_ceil((blocks / bands).max(1));
+        Self { bands, teams, members, steps, parts: steps.div_ceil(members * steps_each) }
     }
 
     /// Queues a kernel that includes `teams.hip`.

@@ -18,13 +18,13 @@ static DEVICE: LazyLock<Device> =
     LazyLock::new(|| Device::open(0, Settings::from_env().unwrap()).unwrap());
 
 #[derive(Clone, Copy)]
-pub(super) struct Layer {
-    pub(super) input: [usize; 4],
-    pub(super) multiplier: usize,
-    pub(super) taps: [usize; 2],
-    pub(super) stride: [usize; 2],
-    pub(super) padding: [usize; 2],
-    pub(super) dilation: [usize; 2],
+struct Layer {
+    input: [usize; 4],
+    multiplier: usize,
+    taps: [usize; 2],
+    stride: [usize; 2],
+    padding: [usize; 2],
+    dilation: [usize; 2],
 }
 
 const PLAIN: Layer = Layer {
@@ -35,10 +35,11 @@ const PLAIN: Layer = Layer {
     padding: [1, 1],
     dilation: [1, 1],
 };
-const STRIDED: Layer = Layer { taps: [5, 5], stride: [2, 2], padding: [2, 2], ..PLAIN };
+const LARGER: Layer = Layer { taps: [5, 5], padding: [2, 2], ..PLAIN };
+const STRIDED: Layer = Layer { stride: [2, 2], ..LARGER };
 
 impl Layer {
-    pub(super) fn problem(self, dtype: DType, format: Format) -> Convolution {
+    fn problem(self, dtype: DType, format: Format) -> Convolution {
         let [batch, groups, ..] = self.input;
         let [height, width] = [0, 1].map(|axis| {
             let window = (self.taps[axis] - 1) * self.dilation[axis] + 1;
@@ -128,7 +129,7 @@ fn run(problem: &Convolution, direction: Direction, given: [(&[f32], &[usize]); 
     values
 }
 
-pub(super) fn check(layer: Layer, dtype: DType, format: Format) {
+fn check(layer: Layer, dtype: DType, format: Format) {
     check_with(&layer.problem(dtype, format), |_| ());
 }
 
@@ -142,8 +143,16 @@ fn plain_and_strided_layers_match_the_direct_sum() {
 
 #[test]
 fn a_thread_takes_several_patches_and_a_channel_several_blocks() {
-    check(Layer { input: [40, 4, 50, 64], ..PLAIN }, DType::BF16, ChannelsFirst);
-    check(Layer { input: [3, 140, 33, 31], ..PLAIN }, DType::BF16, ChannelsLast);
+    check(Layer { input: [7, 30, 38, 32], ..LARGER }, DType::BF16, ChannelsFirst);
+    check(Layer { input: [3, 70, 33, 31], ..PLAIN }, DType::BF16, ChannelsLast);
+}
+
+#[test]
+fn ragged_and_tiny_tensors_match_the_direct_sum() {
+    for input in [[2, 6, 71, 24], [5, 70, 3, 16], [1, 2, 1, 8]] {
+        check(Layer { input, ..LARGER }, DType::BF16, ChannelsFirst);
+        check(Layer { input, ..STRIDED }, DType::F16, ChannelsLast);
+    }
 }
 
 #[test]
@@ -165,9 +174,11 @@ fn each_axis_has_its_own_stride_dilation_and_padding() {
 
 #[test]
 fn padding_makes_no_nan_of_an_infinity() {
-    for problem in
-        [PLAIN.problem(DType::BF16, ChannelsLast), STRIDED.problem(DType::F32, ChannelsFirst)]
-    {
+    for problem in [
+        PLAIN.problem(DType::BF16, ChannelsLast),
+        LARGER.problem(DType::BF16, ChannelsFirst),
+        STRIDED.problem(DType::F32, ChannelsFirst),
+    ] {
         for side in 0..3 {
             check_with(&problem, |values| {
                 let last = values[side].len() - 1;
