@@ -27,6 +27,7 @@ pub(super) struct Patch {
     /// Adjacent channels that one access moves.
     pub(super) lanes: usize,
     element_size: usize,
+    is_multiplied: bool,
     pub(super) format: Format,
     pub(super) direction: Direction,
 }
@@ -35,10 +36,11 @@ impl Patch {
     /// For regular axes.
     pub(super) fn new(problem: &Convolution, direction: Direction, axes: [Axis; 2]) -> Self {
         let (element_size, format) = (problem.dtype.size(), problem.format);
-        let mut patch = Self { axes, places: [1, 1], lanes: 1, element_size, format, direction };
-        let has_pairs = format == Format::ChannelsLast
-            && problem.weight[0] == problem.groups
-            && problem.groups.is_multiple_of(2);
+        let is_multiplied = problem.weight[0] > problem.groups;
+        let mut patch =
+            Self { axes, places: [1, 1], lanes: 1, element_size, is_multiplied, format, direction };
+        let has_pairs =
+            format == Format::ChannelsLast && !is_multiplied && problem.groups.is_multiple_of(2);
         if has_pairs && patch.taps() <= if element_size == 2 { MOST_PAIRED_TAPS } else { FEW_TAPS }
         {
             patch.lanes = 2;
@@ -111,9 +113,13 @@ impl Patch {
 
     /// An estimate for the taps, the window, and the half of the patch that is open at a time.
     fn registers(&self) -> usize {
-        let window = self.axes[0].slots(self.places[0]) * self.axes[1].slots(self.places[1]);
+        let [rows, columns] = [0, 1].map(|axis| self.axes[axis].slots(self.places[axis]));
+        // A loop over a channel's filters keeps the address of each column.
+        let loops = self.is_multiplied && self.direction == Direction::BackwardData;
+        let addresses = if loops { 2 * columns } else { 0 };
         let per_word = if self.lanes * self.runs()[0] > 1 { 4 / self.element_size } else { 1 };
-        self.taps() * self.lanes + window * self.lanes / per_word + self.elements() / 2
+        let window = rows * columns * self.lanes / per_word;
+        self.taps() * self.lanes + window + self.elements() / 2 + addresses
     }
 
     /// How many blocks a processor has the registers for.
