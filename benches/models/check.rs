@@ -19,9 +19,9 @@ pub fn check(model: &Model, case: (Task, usize), dtype: DType) {
     let tolerance = if dtype == DType::BF16 { 5e-2 } else { 1e-2 };
     let [fused, unfused] = [true, false].map(|fusion| {
         let (device, _) = device::open(dtype, |settings| {
-// Under `auto`, a first step gets no fusion plan.
-(settings.fusion, settings.plans.search) = (fusion, burn_miopen::Search::Immediate);
-});
+            // Under `auto`, a first step gets no fusion plan.
+            (settings.fusion, settings.plans.search) = (fusion, burn_miopen::Search::Immediate);
+        });
         let results = results(Workload::new(model, case, &device));
         device.memory_cleanup();
         results

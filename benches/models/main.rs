@@ -129,7 +129,14 @@ fn measure(model: &Model, case: (Task, usize), dtype: DType, mode: &str) -> Figu
     }
     drop(workload);
     device.memory_cleanup();
-    Figures { ms: rounds[ROUNDS / 2] * MS_PER_STEP, untuned_ms, first_s, settle_s, peak_mib, launches }
+    Figures {
+        ms: rounds[ROUNDS / 2] * MS_PER_STEP,
+        untuned_ms,
+        first_s,
+        settle_s,
+        peak_mib,
+        launches,
+    }
 }
 
 /// The time of `count` steps, whose results are held until the device has finished.

@@ -39,7 +39,11 @@ fn a_second_start_checks_and_compiles_nothing() {
         });
         let both = format!("{search} {dtype:?}\n{first}\n{second}");
         assert_eq!(first.plan_store_hits, 0, "{both}");
-        assert_eq!((second.kernels_compiled, second.fusion_checks, second.plan_checks), (0, 0, 0), "{both}");
+        assert_eq!(
+            (second.kernels_compiled, second.fusion_checks, second.plan_checks),
+            (0, 0, 0),
+            "{both}"
+        );
         assert_eq!(second.fusion_plans, first.fusion_plans, "{both}");
         let engines = u64::from(platform() == Platform::Cuda);
         assert_eq!(second.plan_store_hits, first.fusion_checks + engines, "{both}");

@@ -125,10 +125,14 @@ fn a_shape_met_in_one_pass_gets_no_fusion_plan_and_a_repeated_one_keeps_it_unles
 
 #[test]
 fn the_vendor_has_a_norm_first_and_our_kernels_a_depthwise_layer_until_a_timing_says_otherwise() {
-    let norm: Case = |it| with_gradients(it, |it| training_norm(it.float([4, 3, 4, 4], F32), it, F32));
+    let norm: Case =
+        |it| with_gradients(it, |it| training_norm(it.float([4, 3, 4, 4], F32), it, F32));
     let depthwise: Case = |it| read![Conv { groups: 8, bias: false, ..CONV }.of(it)];
-    let calls = |it: &Stats| it.vendor_calls.batch_norm_training + it.vendor_calls.convolution_forward;
-    for (case, winner, expected) in [(norm, Winner::Kernel, [1, 0]), (depthwise, Winner::Vendor, [0, 1])] {
+    let calls =
+        |it: &Stats| it.vendor_calls.batch_norm_training + it.vendor_calls.convolution_forward;
+    for (case, winner, expected) in
+        [(norm, Winner::Kernel, [1, 0]), (depthwise, Winner::Vendor, [0, 1])]
+    {
         let device = private(scripted(10 * MILLISECOND, winner));
         let [first, tuned, last] = [1, ENOUGH, 1].map(|runs| calls(&repeat(&device, runs, case)));
         assert_eq!([first, last - tuned], expected.map(|it| it * on_a_gpu()), "{}", stats(&device));

@@ -72,9 +72,9 @@ fn a_fused_plan_that_computes_wrongly_is_dropped_unless_the_check_is_off() {
             assert_eq!((checked.fusion_plans, checked.fusion_checks), (0, 1), "{checked}");
 
             let trusting = private(|settings| {
-untuned(settings);
-settings.verify_fusion = false;
-});
+                untuned(settings);
+                settings.verify_fusion = false;
+            });
             let complaint = panic_text(|| agree_on(&trusting, case));
             assert!(complaint.contains("element"), "{complaint}");
             let unchecked = stats(&trusting);

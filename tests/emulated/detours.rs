@@ -14,10 +14,6 @@ use crate::read;
 use crate::route::last;
 use crate::warnings::warnings;
 
-/// Leaves MIOpen its naive solver, and with `GEMM` off nothing else.
-const ONLY_NAIVE: [(&str, &str); 2] =
-    [("MIOPEN_DEBUG_FIND_ONLY_SOLVER", "ConvDirectNaiveConvFwd"), LOGGING];
-
 fn plain(source: &mut Source) -> Vec<TensorData> {
     read![Conv { bias: false, ..CONV }.of(source)]
 }
@@ -35,7 +31,8 @@ fn unfolding_comes_before_the_naive_solver_which_is_a_counted_fallback_with_one_
         }
         return;
     }
-    rerun_cold(&ONLY_NAIVE);
+    // Immediate mode then offers only the naive solver.
+    rerun_cold(&[("MIOPEN_DEBUG_CONV_GEMM", "0")]);
 }
 
 #[test]
@@ -43,8 +40,12 @@ fn channels_last_with_extents_of_one_gives_the_right_values() {
     let device = private(last);
     let [x, weight] = [[1, 1, 2, 1], [2, 1, 1, 1]].map(|it| Tensor::<4>::ones(it, &device));
     for _ in 0..3 {
-        let y = conv2d(x.clone(), weight.clone(), None, ConvOptions::new([1; 2], [0; 2], [1; 2], 1));
-        assert_eq!(burn::tensor::activation::relu(y).into_data().as_slice::<f32>().unwrap(), [1.0; 4]);
+        let y =
+            conv2d(x.clone(), weight.clone(), None, ConvOptions::new([1; 2], [0; 2], [1; 2], 1));
+        assert_eq!(
+            burn::tensor::activation::relu(y).into_data().as_slice::<f32>().unwrap(),
+            [1.0; 4]
+        );
     }
 }
 
@@ -55,7 +56,8 @@ fn a_new_length_runs_once_and_whatever_a_check_launches_is_counted() {
             eprintln!("next length");
             agree_with_f64(&miopen(), |source| {
                 with_gradients(source, |it| {
-                    let [x, weight] = [[1, 4, length], [4, 4, 3]].map(|shape| it.variable(shape, F32));
+                    let [x, weight] =
+                        [[1, 4, length], [4, 4, 3]].map(|shape| it.variable(shape, F32));
                     conv1d(x, weight, None, ConvOptions::new([1], [1], [1], 1))
                 })
             });
@@ -66,7 +68,8 @@ fn a_new_length_runs_once_and_whatever_a_check_launches_is_counted() {
         return assert_eq!((first.trial_dispatches, second.trial_dispatches), (15, 15));
     }
     let log = rerun(&[LOGGING]);
-    let runs = |log| functions(log).iter().filter(|it| it.0.ends_with("Immediate")).map(|it| it.1).sum();
+    let runs =
+        |log| functions(log).iter().filter(|it| it.0.ends_with("Immediate")).map(|it| it.1).sum();
     assert_eq!(log.split("next length").skip(1).map(runs).collect::<Vec<u64>>(), [6, 3]);
 }
 
@@ -90,12 +93,17 @@ fn plain_norms_and_activations_that_compute_wrongly_are_dropped() {
         agree_with_f64(&device, |it| {
             let mut results = read![inference_norm(it.float([2, 3, 4, 4], F32), it, F32)];
             results.extend(read![it.float([40], F32).tanh()]);
-            results.extend(with_gradients(it, |it| training_norm(it.float([4, 3, 4, 4], F32), it, F32)));
+            results.extend(with_gradients(it, |it| {
+                training_norm(it.float([4, 3, 4, 4], F32), it, F32)
+            }));
             results
         });
         let stats = stats(&device);
         assert_eq!((stats.plan_checks, &stats.vendor_calls), (4, &Default::default()), "{stats}");
-        return assert!(stats.fallbacks.iter().all(|it| it.reason.contains("disagreed")), "{stats}");
+        return assert!(
+            stats.fallbacks.iter().all(|it| it.reason.contains("disagreed")),
+            "{stats}"
+        );
     }
     rerun(&[("BURN_MIOPEN_EMULATOR_CORRUPT", "MIOpen")]);
 }

@@ -45,8 +45,11 @@ fn report(work: fn()) {
 
 #[track_caller]
 fn start(cache: &Path, variables: &[(&str, &str)]) -> (Start, String) {
-    let store =
-        [("BURN_MIOPEN_PLAN_STORE", "on"), ("BURN_MIOPEN_SEARCH", "immediate"), ("BURN_MIOPEN_CACHE_DIR", cache.to_str().unwrap())];
+    let store = [
+        ("BURN_MIOPEN_PLAN_STORE", "on"),
+        ("BURN_MIOPEN_SEARCH", "immediate"),
+        ("BURN_MIOPEN_CACHE_DIR", cache.to_str().unwrap()),
+    ];
     let log = rerun(&[&store, variables].concat());
     let counts = log.lines().find_map(|line| line.strip_prefix("counts: ")).unwrap();
     let counts: Vec<u64> = counts.split(' ').map(|count| count.parse().unwrap()).collect();

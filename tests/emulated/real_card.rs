@@ -90,7 +90,8 @@ fn a_training_step_meets_no_naive_solver_and_keeps_one_layout() {
 fn a_repeated_convolution_bias_and_relu_is_one_fusion_plan_on_gfx1030() {
     if is_child() {
         let device = miopen();
-        let [x, weight] = [[8, 64, 28, 28], [64, 64, 3, 3]].map(|it| Tensor::<4>::ones(it, &device));
+        let [x, weight] =
+            [[8, 64, 28, 28], [64, 64, 3, 3]].map(|it| Tensor::<4>::ones(it, &device));
         let bias = Tensor::<1>::ones([64], &device);
         for _ in 0..4 {
             eprintln!("next pass");
@@ -102,7 +103,8 @@ fn a_repeated_convolution_bias_and_relu_is_one_fusion_plan_on_gfx1030() {
     let log = rerun_on("gfx1030", &REAL_CARD);
     let passes: Vec<_> = log.split("next pass").skip(1).map(functions).collect();
     assert!(passes[0].keys().all(|it| !it.contains("Fusion")), "{:?}", passes[0]);
-    let launches = passes[3].iter().filter(|(name, _)| name.contains("Execute") || RUNS.contains(name));
+    let launches =
+        passes[3].iter().filter(|(name, _)| name.contains("Execute") || RUNS.contains(name));
     assert_eq!(launches.collect::<Vec<_>>(), [(&"miopenExecuteFusionPlan", &1)]);
 }
 
@@ -112,9 +114,11 @@ fn a_large_volume_and_a_long_line_get_real_solvers_within_the_workspace_limit() 
         let device = miopen().autodiff();
         let [x, weight] = [[1, 96, 5, 258, 450], [96, 96, 3, 3, 3]]
             .map(|it| Tensor::<5>::ones(it, (&device, DType::F16)).require_grad());
-        let volume = conv3d(x.clone(), weight.clone(), None, ConvOptions::new([1; 3], [0; 3], [1; 3], 1));
+        let volume =
+            conv3d(x.clone(), weight.clone(), None, ConvOptions::new([1; 3], [0; 3], [1; 3], 1));
         let _gradients = volume.clone().sum().backward();
-        let [x, weight] = [[1, 128, 256_000], [128, 128, 11]].map(|it| Tensor::<3>::ones(it, &device).require_grad());
+        let [x, weight] = [[1, 128, 256_000], [128, 128, 11]]
+            .map(|it| Tensor::<3>::ones(it, &device).require_grad());
         let line = conv1d(x.clone(), weight.clone(), None, ConvOptions::new([1], [5], [1], 1));
         let _gradients = line.clone().sum().backward();
         device.sync().unwrap();
@@ -125,7 +129,10 @@ fn a_large_volume_and_a_long_line_get_real_solvers_within_the_workspace_limit() 
         let log = rerun_on(card, &REAL_CARD);
         assert_real_solvers(&log, card);
         let workspaces = convolutions(&log).into_iter().map(|it| it.argument("workSpaceSize"));
-        assert!(workspaces.map(|it| it.parse::<usize>().unwrap()).all(|it| it <= 1 << 30), "{card}");
+        assert!(
+            workspaces.map(|it| it.parse::<usize>().unwrap()).all(|it| it <= 1 << 30),
+            "{card}"
+        );
     }
 }
 
@@ -139,7 +146,8 @@ fn a_vocoders_layers_at_thirty_lengths_stay_planned_and_few_are_checked() {
     let [first, second] = [(); 2].map(|()| {
         for length in (0..30).map(|it| 300 + 7 * it) {
             for channels in 2..2 + LAYERS {
-                let [x, weight] = [[1, channels, length], [4, channels, 3]].map(|it| Tensor::<3>::empty(it, &device));
+                let [x, weight] = [[1, channels, length], [4, channels, 3]]
+                    .map(|it| Tensor::<3>::empty(it, &device));
                 let _held = conv1d(x, weight, None, ConvOptions::new([1], [1], [1], 1));
                 device.flush().unwrap();
             }

@@ -111,7 +111,11 @@ impl Stats {
 impl crate::Context<'_> {
     /// Runs a check or a search, whose launches and calls count only as trial dispatches.
     pub(crate) fn as_trial<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
-        let before = Stats { fallbacks: Vec::new(), vendor_calls: self.caches.stats.vendor_calls.clone(), ..self.caches.stats };
+        let before = Stats {
+            fallbacks: Vec::new(),
+            vendor_calls: self.caches.stats.vendor_calls.clone(),
+            ..self.caches.stats
+        };
         let result = work(self);
         let stats = &mut self.caches.stats;
         stats.trial_dispatches += stats.dispatches() - before.dispatches();

@@ -14,10 +14,15 @@ fn tolerance(dtype: DType) -> f64 {
         DType::F32 => 2e-5,
         // Both sides compute in f32, but round intermediate results to the half type at different
         // points. This is eight roundings of 2⁻¹¹ and of 2⁻⁸.
-        DType::F16 => 4e-3,
-        DType::BF16 => 3.2e-2,
+        DType::F16 if !has_coarse_f16() => 4e-3,
+        DType::F16 | DType::BF16 => 3.2e-2,
         other => panic!("{other:?} has no tolerance"),
     }
+}
+
+/// Whether this is a card whose products of f16 keep only the digits of bf16.
+fn has_coarse_f16() -> bool {
+    burn_miopen_backend::MiopenDevice::open(0).unwrap().properties().capabilities.has_coarse_f16
 }
 
 /// The same shape, type and values. NaN and the infinities must be in the same places.

@@ -64,8 +64,9 @@ pub(crate) fn group(batch: &Batch, device: &Device) -> Vec<Group> {
         let joined = first_reader.filter(|&reader| {
             let only_reader = item.users.iter().all(|&user| group_of[user] == reader);
             // Where the vendor can add a residual, two convolutions each keep their own epilogue.
-            let is_other_branch =
-                item.follows_convolution && groups[reader].convolution.is_some() && fuses_residuals(device, storage(batch.node(index).dtype));
+            let is_other_branch = item.follows_convolution
+                && groups[reader].convolution.is_some()
+                && fuses_residuals(device, storage(batch.node(index).dtype));
             may_fuse && !is_other_branch && join(batch, &mut groups[reader], index, only_reader)
         });
         group_of[index] = joined.unwrap_or_else(|| {

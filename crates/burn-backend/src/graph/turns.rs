@@ -24,7 +24,12 @@ pub(super) struct Turn<'a> {
 
 impl Turns {
     /// Lets the batch step aside, if all its nodes are the lane's.
-    pub(super) fn take<'a>(&'a self, cx: &mut Context, lane: &'a Arc<Lane>, batch: &Batch) -> Option<Turn<'a>> {
+    pub(super) fn take<'a>(
+        &'a self,
+        cx: &mut Context,
+        lane: &'a Arc<Lane>,
+        batch: &Batch,
+    ) -> Option<Turn<'a>> {
         batch.nodes.iter().flatten().all(|node| Arc::ptr_eq(&node.lane, lane)).then(|| {
             cx.be_courteous();
             self.0.fetch_add(1, Relaxed);
@@ -33,7 +38,12 @@ impl Turns {
     }
 
     /// Returns once no batch that has stepped aside holds anything that the lane's next one needs.
-    pub(super) fn wait_for_needed(&self, cx: &mut Context, lane: &Arc<Lane>, wanted: Option<&Arc<Node>>) {
+    pub(super) fn wait_for_needed(
+        &self,
+        cx: &mut Context,
+        lane: &Arc<Lane>,
+        wanted: Option<&Arc<Node>>,
+    ) {
         while self.0.load(Relaxed) > 0
             && let Some(busy) = busy_lane(lane, wanted)
         {

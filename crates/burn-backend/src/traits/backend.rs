@@ -64,7 +64,9 @@ impl Backend for Miopen {
     fn dtype_usage(device: &MiopenDevice, dtype: DType) -> DTypeUsageSet {
         match dtype {
             DType::QFloat(scheme) => quantized::usage(&scheme),
-            DType::F16 | DType::BF16 if device.properties().capabilities.matrix_cores.contains(&storage(dtype)) => {
+            DType::F16 | DType::BF16
+                if device.properties().capabilities.matrix_cores.contains(&storage(dtype)) =>
+            {
                 DTypeUsage::general() | DTypeUsage::Accelerated
             }
             _ => DTypeUsage::general(),

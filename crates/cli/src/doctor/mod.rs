@@ -37,12 +37,9 @@ pub fn command() -> Command {
                 .action(ArgAction::SetTrue)
                 .help("Prints the report as JSON"),
         )
-        .arg(
-            Arg::new("bench")
-                .long("bench")
-                .action(ArgAction::SetTrue)
-                .help("Times typical layers on each candidate and layout instead, for about two minutes"),
-        )
+        .arg(Arg::new("bench").long("bench").action(ArgAction::SetTrue).help(
+            "Times typical layers on each candidate and layout instead, for about two minutes",
+        ))
         .arg(crate::device_option())
         .arg(
             Arg::new("timeout")
@@ -125,7 +122,8 @@ impl Doctor {
             return Ok(());
         }
         let (device, cases) = (self.report.checked_device, survey::cases());
-        let steps: Vec<_> = (0..cases.len()).map(|number| Step::Survey { number, device }).collect();
+        let steps: Vec<_> =
+            (0..cases.len()).map(|number| Step::Survey { number, device }).collect();
         let answers = self.children.ask(&steps)?;
         for fault in answers.iter().filter_map(|answer| answer.as_ref().err()) {
             if !matches!(fault, Fault::Skipped) {

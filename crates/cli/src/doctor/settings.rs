@@ -26,7 +26,7 @@ pub fn list(settings: &Settings) -> BTreeMap<&'static str, String> {
         ("verify_fusion", switch(settings.verify_fusion)),
         ("launch_thread", switch(settings.launch_thread)),
         ("driver_graphs", settings.driver_graphs.map_or("where they are sound".into(), switch)),
-("layout", settings.format.map_or("by type".into(), |it| it.to_string())),
+        ("layout", settings.format.map_or("by type".into(), |it| it.to_string())),
         ("allocator", word(&settings.allocator)),
         ("guards", word(&settings.guards)),
     ])

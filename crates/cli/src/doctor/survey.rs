@@ -123,7 +123,13 @@ impl Case {
             Err(Fault::Skipped) => return None,
             Err(fault) => (Vec::new(), Some(fault.to_string())),
         };
-        Some(Row { layer: self.name, dtype: self.dtype.to_string(), pass: self.pass.0, candidates, error })
+        Some(Row {
+            layer: self.name,
+            dtype: self.dtype.to_string(),
+            pass: self.pass.0,
+            candidates,
+            error,
+        })
     }
 
     fn problem(&self, format: Format) -> Problem {
@@ -161,10 +167,13 @@ pub fn table(rows: &[Row]) -> String {
     let name = |it: &Timed| format!("{} {}: {:.1}", it.layout, it.candidate, it.microseconds);
     for Row { layer, dtype, pass, candidates, error } in rows {
         let cells = |is_it: fn(&&Timed) -> bool| match candidates.iter().find(is_it) {
-            Some(it) => format!("{} | {:.2}", name(it), it.microseconds / candidates[0].microseconds),
+            Some(it) => {
+                format!("{} | {:.2}", name(it), it.microseconds / candidates[0].microseconds)
+            }
             None => " | ".to_owned(),
         };
-        let (first, tuned) = (cells(|it| it.default_layout && it.first_guess), cells(|it| it.default_layout));
+        let (first, tuned) =
+            (cells(|it| it.default_layout && it.first_guess), cells(|it| it.default_layout));
         let all = match error {
             Some(error) => format!("failed: {}", error.replace(['\n', '|'], " ")),
             None => candidates.iter().map(name).collect::<Vec<_>>().join("; "),
@@ -173,7 +182,10 @@ pub fn table(rows: &[Row]) -> String {
     }
     let left_out = cases().len() - rows.len();
     if left_out > 0 {
-        let _ = writeln!(text, "\nThe time ran out before {left_out} rows. A second run compiles less, and gets further.");
+        let _ = writeln!(
+            text,
+            "\nThe time ran out before {left_out} rows. A second run compiles less, and gets further."
+        );
     }
     text
 }
@@ -200,7 +212,8 @@ mod tests {
         let answers = [Ok(Some(candidates)), Err(Fault::Error("a | b".into())), Ok(None)];
         let rows: Vec<_> = all.iter().zip(answers).filter_map(|(case, it)| case.row(it)).collect();
         let text = table(&rows);
-        let cells = "| bf16 | forward | NCHW solver 91: 400.0 | 4.00 | NCHW unfolded: 150.0 | 1.50 | NHWC";
+        let cells =
+            "| bf16 | forward | NCHW solver 91: 400.0 | 4.00 | NCHW unfolded: 150.0 | 1.50 | NHWC";
         assert!(text.contains(cells) && text.contains("| failed: a   b |"), "{text}");
         assert!(text.contains(&format!("before {} rows", all.len() - 2)), "{text}");
     }

@@ -62,7 +62,8 @@ fn device(Device { index, description, .. }: &Device) -> String {
     let free = it.free_memory.map(|bytes| format!("{} free of ", ByteSize(bytes as u64)));
     let (free, all) = (free.unwrap_or_default(), ByteSize(it.memory as u64));
     let cores = if it.matrix_cores.is_empty() { "none".into() } else { it.matrix_cores.join(", ") };
-    let [single, f16, bf16] = [it.layout, it.half_layouts[0], it.half_layouts[1]].map(|it| it.format());
+    let [single, f16, bf16] =
+        [it.layout, it.half_layouts[0], it.half_layouts[1]].map(|it| it.format());
     format!(
         "{index}: {} ({}), {} processors, {free}{all}\n\
          waves of {}, {} of shared memory, matrix cores: {cores}\n\

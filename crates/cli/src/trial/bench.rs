@@ -9,7 +9,7 @@ use burn_miopen_core::{Context, DType, Device, FaultLog, Number, Tensor};
 use serde::Serialize;
 
 use super::Route;
-use super::compare::{Expected, tolerance};
+use super::compare::Expected;
 use super::values::{self, Operand, Order};
 
 /// How each pass is run.
@@ -174,7 +174,7 @@ impl<'a> Bench<'a> {
 
     fn verify(&self, results: &[Tensor], expected: &[Expected]) -> Result<(f64, f64)> {
         assert_eq!(results.len(), expected.len(), "every result has a reference");
-        let limit = tolerance(self.dtype, self.device.settings().plans.tf32);
+        let limit = self.device.tolerance(self.dtype, true);
         let mut largest = 0.0;
         for (result, expected) in results.iter().zip(expected) {
             let actual = values::download(self.device, result)?;

@@ -12,17 +12,6 @@ pub struct Expected {
     typical: f64,
 }
 
-/// The error allowed, relative to an element's size plus the typical size. It leaves room for any
-/// algorithm's rounding over millions of terms. A wrong kernel is off by about 1.
-pub fn tolerance(dtype: DType, tf32: bool) -> f64 {
-    match dtype {
-        DType::BF16 => 6e-2,
-        DType::F16 => 1e-2,
-        _ if tf32 => 1e-2,
-        _ => 1e-3,
-    }
-}
-
 impl Expected {
     /// The typical size is the root mean square, but at least `floor`: a few sums can all be small.
     pub fn new(name: &'static str, values: Vec<f32>, floor: f64) -> Self {

@@ -85,7 +85,10 @@ impl Device {
         }
         let (wanted, fault) = (self.settings().driver_graphs, self.capabilities().graph_fault);
         if let (None, Some(fault)) = (wanted, fault) {
-            cx.count_fallback("driver graph", &format!("{fault}, so each launch is replayed alone"));
+            cx.count_fallback(
+                "driver graph",
+                &format!("{fault}, so each launch is replayed alone"),
+            );
         } else if wanted != Some(false) && !tape.steps.is_empty() {
             // SAFETY: this thread has the context, and the tape keeps its memory alive.
             let play = || tape.steps.iter().try_for_each(|step| unsafe { step.queue() });

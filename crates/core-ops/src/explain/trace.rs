@@ -83,7 +83,8 @@ impl Tracing<'_> {
             return Err(Error::Invalid(format!("explain holds at most {MOST_NODES} launches")));
         }
         let records = records.into_values().filter(|record| !record.is_empty());
-        let plans = records.map(|record| (self.device.store.lock().target().clone(), record)).collect();
+        let plans =
+            records.map(|record| (self.device.store.lock().target().clone(), record)).collect();
         let (format, version) = (Stored::FORMAT.to_owned(), Stored::VERSION);
         Ok(Explanation(Stored { format, version, values, nodes, plans }))
     }

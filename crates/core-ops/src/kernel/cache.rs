@@ -31,11 +31,14 @@ impl KernelCache {
             disk: cache_dir.map(Folder::kernels),
         }
     }
-
 }
 
 impl Context<'_> {
-    pub(super) fn kernel(&mut self, source: Source, signature: &Signature) -> Result<Arc<dyn Kernel>> {
+    pub(super) fn kernel(
+        &mut self,
+        source: Source,
+        signature: &Signature,
+    ) -> Result<Arc<dyn Kernel>> {
         if let Some(loaded) = self.caches.kernels.loaded.get(signature) {
             return Ok(loaded.clone());
         }
@@ -60,7 +63,8 @@ impl Context<'_> {
         let runtime = self.device.runtime();
         let key = [&runtime.properties().compiler_identity, text];
         let file = |extension| Folder::name(family, &key, extension);
-        let image = match self.caches.kernels.disk.as_ref().and_then(|disk| disk.read(&file("bin"))) {
+        let image = match self.caches.kernels.disk.as_ref().and_then(|disk| disk.read(&file("bin")))
+        {
             Some(image) => image,
             None => {
                 log::debug!("compiling {name}");

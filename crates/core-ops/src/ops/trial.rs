@@ -1,10 +1,10 @@
 //! A problem with seeded operands, which each of its routes can run for a timing.
 
+use super::activation;
 use super::batch_norm::{self, Statistics};
 use super::convolution::{self, Geometry};
 use super::epilogue::Epilogue;
 use super::verify::Seeded;
-use super::activation;
 use crate::platform::{Direction, NormMode, Problem, Role};
 use crate::{Context, Layout, Result, Tensor, Winner};
 
@@ -37,7 +37,9 @@ impl<'p> Trial<'p> {
             (Problem::ActivationBackward(flat), _) => {
                 let operands = [Role::Output, Role::OutputGrad].map(|role| &self.operands[role]);
                 match cx.plan(self.problem)?.filter(|_| route == Winner::Vendor) {
-                    Some(plan) => activation::backward_on_vendor(cx, &plan, operands, flat.activation),
+                    Some(plan) => {
+                        activation::backward_on_vendor(cx, &plan, operands, flat.activation)
+                    }
                     None => activation::backward_in_a_kernel(cx, operands, flat.activation),
                 }
                 .map(drop)
@@ -51,7 +53,8 @@ impl<'p> Trial<'p> {
                 let conv = &fused.convolution;
                 let [input, weight, _] = conv.sides(Direction::Forward);
                 let given = [input, weight].map(|(role, shape)| shaped(role, shape, conv.format));
-                let residual = fused.residual.then(|| shaped(Role::Residual, &conv.output, conv.format));
+                let residual =
+                    fused.residual.then(|| shaped(Role::Residual, &conv.output, conv.format));
                 let epilogue = Epilogue {
                     bias: fused.bias.then(|| &self.operands[Role::Bias]),
                     norm: fused.norm.map(|epsilon| self.statistics(epsilon.get())),
@@ -59,19 +62,23 @@ impl<'p> Trial<'p> {
                     activation: fused.activation,
                 };
                 let geometry = Geometry::from(conv);
-                let convolved = convolution::convolve(cx, &geometry, Direction::Forward, given.each_ref())?;
+                let convolved =
+                    convolution::convolve(cx, &geometry, Direction::Forward, given.each_ref())?;
                 epilogue.apply(cx, convolved).map(drop)
             }
             (Problem::BatchNorm(norm, _) | Problem::FusedNorm(norm, ..), _) => {
-                let activation =
-                    if let Problem::FusedNorm(_, _, last) = self.problem { Some(*last) } else { None };
+                let activation = if let Problem::FusedNorm(_, _, last) = self.problem {
+                    Some(*last)
+                } else {
+                    None
+                };
                 let norm_step = Some(self.statistics(norm.epsilon.get()));
                 let epilogue = Epilogue { norm: norm_step, activation, ..Epilogue::default() };
                 epilogue.apply(cx, shaped(Role::Input, &norm.shape, norm.format)).map(drop)
             }
-            (Problem::Activation(flat), _) => {
-                Epilogue::from(flat.activation).apply(cx, self.operands[Role::Input].clone()).map(drop)
-            }
+            (Problem::Activation(flat), _) => Epilogue::from(flat.activation)
+                .apply(cx, self.operands[Role::Input].clone())
+                .map(drop),
             (Problem::Matmul(_), _) => unreachable!("nothing competes for a product"),
         }
     }

@@ -84,11 +84,12 @@ impl Context<'_> {
                 Support::Yes(planned) => {
                     log::debug!("planned {problem}");
                     // Under a timed policy, a stored choice says that it has been timed.
-                    let is_timed = matches!(self.device.options.search, Search::Find | Search::Exhaustive);
+                    let is_timed =
+                        matches!(self.device.options.search, Search::Find | Search::Exhaustive);
                     if candidate.is_worth_storing && !is_timed {
                         let store = &mut *self.device.store.lock();
                         let winner = store.get(problem).0.winner;
-store.put(Record { winner, ..planned.record.clone() });
+                        store.put(Record { winner, ..planned.record.clone() });
                     }
                     return Ok(Some(Arc::new(planned)));
                 }
@@ -160,9 +161,17 @@ store.put(Record { winner, ..planned.record.clone() });
             Ok(Support::Yes(None)) => {}
             Ok(Support::Yes(found)) => {
                 let stats = &mut self.caches.stats;
-                *(if problem.is_fused() { &mut stats.fusion_checks } else { &mut stats.plan_checks }) += 1;
+                *(if problem.is_fused() {
+                    &mut stats.fusion_checks
+                } else {
+                    &mut stats.plan_checks
+                }) += 1;
                 verdict = found;
-                self.device.store.lock().put(Record { problem: subject, verdict, ..Record::default() });
+                self.device.store.lock().put(Record {
+                    problem: subject,
+                    verdict,
+                    ..Record::default()
+                });
             }
             Ok(Support::No(reason)) => return Ok(Support::No(reason)),
             // A check holds several tensors at once, so the work itself may still fit. Any other

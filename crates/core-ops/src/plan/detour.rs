@@ -47,7 +47,8 @@ impl Split {
         axes.insert(0, 0);
         (1..=MOST_PIECES.ilog2()).flat_map(move |power| {
             let is_long_enough = move |&axis: &usize| conv.output[axis] > 1 << (power - 1);
-            let split = move |axis| Self { axis, extent: usize::div_ceil(conv.output[axis], 1 << power) };
+            let split =
+                move |axis| Self { axis, extent: usize::div_ceil(conv.output[axis], 1 << power) };
             axes.clone().into_iter().filter(is_long_enough).map(split)
         })
     }
@@ -82,7 +83,8 @@ impl Context<'_> {
         candidates: &[Candidate],
     ) -> Result<Option<Detour>> {
         let device = self.device;
-        let fits = |list: &[Candidate]| list.iter().any(|it| !it.is_naive && it.fits(&device.options));
+        let fits =
+            |list: &[Candidate]| list.iter().any(|it| !it.is_naive && it.fits(&device.options));
         let is_real = |list: &[Candidate]| list.iter().any(|it| !it.is_naive);
         let unfolds = unfolds_within_limit(device, conv);
         // Otherwise a real solver was wrong or did not build, and these detours could lead back to it.
@@ -105,8 +107,24 @@ impl Context<'_> {
         Ok(split.filter(|_| !unfolds).map(Detour::Split))
     }
 
+    /// Whether the library has a real solver for the convolution as it stands.
+    pub(crate) fn has_real_solver(
+        &mut self,
+        conv: Convolution,
+        direction: Direction,
+    ) -> Result<bool> {
+        let key = (conv, direction);
+        if let Some(&known) = self.caches.plans.solvable.get(&key) {
+            return Ok(known);
+        }
+        let listed = self.uncaptured(|cx| cx.listed(key.0.clone(), direction))?;
+        let has_one = listed.iter().any(|it| !it.is_naive && it.fits(&self.device.options));
+        self.caches.plans.solvable.put(key, has_one);
+        Ok(has_one)
+    }
+
     /// Empty if the library refuses the convolution.
-    pub(super) fn listed(&mut self, conv: Convolution, direction: Direction) -> Result<Vec<Candidate>> {
+    fn listed(&mut self, conv: Convolution, direction: Direction) -> Result<Vec<Candidate>> {
         Ok(match self.candidates(&Problem::Convolution(conv, direction))? {
             Support::Yes(candidates) => candidates,
             Support::No(_) => Vec::new(),

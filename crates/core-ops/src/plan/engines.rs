@@ -5,9 +5,7 @@ use std::sync::Arc;
 
 use super::{Decision, Entry, Planned, fallback_counter};
 use crate::explain::Route;
-use crate::platform::{
-    Convolution, Direction, Kernel, Plan, Problem, Search, Support,
-};
+use crate::platform::{Convolution, Direction, Kernel, Plan, Problem, Search, Support};
 use crate::{Context, Device, Error, Result};
 
 /// How a message about an engine starts.
@@ -95,8 +93,7 @@ impl Context<'_> {
                     }
                     None => self.ask_engines(&alone, refusals)?,
                 };
-                let is_taken =
-                    |it: &Entry| it.planned().is_some_and(|it| it.is_an_engines());
+                let is_taken = |it: &Entry| it.planned().is_some_and(|it| it.is_an_engines());
                 let Some(entry) = entry.filter(is_taken) else { return Ok(None) };
                 self.caches
                     .plans

@@ -40,7 +40,7 @@ impl Context<'_> {
         if let Some(known) = self.device.known_format(dtype) {
             return Ok(known);
         }
-        let has_solvers = self.uncaptured(|cx| cx.has_channels_last_solvers(dtype))?;
+        let has_solvers = self.has_channels_last_solvers(dtype)?;
         let format = if has_solvers { Format::ChannelsLast } else { Format::ChannelsFirst };
         let index = self.device.matrix_core_index(dtype).expect("other types are known");
         log::debug!("{dtype} convolutions run in {format:?}");
@@ -65,7 +65,7 @@ impl Context<'_> {
             groups: 1,
         };
         for direction in [Direction::Forward, Direction::BackwardData, Direction::BackwardWeight] {
-            if self.listed(typical.clone(), direction)?.iter().all(|it| it.is_naive) {
+            if !self.has_real_solver(typical.clone(), direction)? {
                 return Ok(false);
             }
         }

@@ -19,12 +19,14 @@ use self::fallback::{fallback_counter, kind};
 pub(crate) use self::layout::Formats;
 pub(crate) use self::planned::Planned;
 pub(crate) use self::watch::Watched;
-use crate::platform::{Library, Problem, Support};
+use crate::platform::{Convolution, Direction, Library, Problem, Support};
 use crate::{Context, Result};
 
 /// Plans and refusals by problem. Device and settings, the rest of the key, are the owner's.
 pub(crate) struct PlanCache {
     entries: LruCache<Problem, Decision, foldhash::fast::RandomState>,
+    /// Convolutions that were only asked about, and whether they have a real solver.
+    solvable: LruCache<(Convolution, Direction), bool, foldhash::fast::RandomState>,
     /// Shared only so that the context stays free to clear scratch memory while the library searches.
     pub(crate) library: Arc<parking_lot::Mutex<Box<dyn Library>>>,
 }
@@ -50,7 +52,11 @@ pub(crate) enum Entry {
 
 impl PlanCache {
     pub(crate) fn new(library: Box<dyn Library>, capacity: NonZeroUsize) -> Self {
-        Self { entries: crate::lru(capacity), library: Arc::new(library.into()) }
+        Self {
+            entries: crate::lru(capacity),
+            solvable: crate::lru(capacity),
+            library: Arc::new(library.into()),
+        }
     }
 
     /// The plan that runs a problem now, if one is known.

@@ -37,7 +37,11 @@ pub(crate) struct Planned {
 impl Planned {
     pub(super) fn new(problem: Problem, route: Route, reason: String, plan: Box<dyn Plan>) -> Self {
         Self {
-            record: Record { problem: problem.to_string(), choice: plan.choice(), ..Record::default() },
+            record: Record {
+                problem: problem.to_string(),
+                choice: plan.choice(),
+                ..Record::default()
+            },
             problem,
             route,
             reason,
@@ -93,7 +97,8 @@ impl Planned {
             operands: operands.clone(),
             workspace: workspace.address(),
         };
-        let (buffers, is_first) = (tensors.iter().map(|it| it.1.buffer()), !self.has_run.load(Relaxed));
+        let (buffers, is_first) =
+            (tensors.iter().map(|it| it.1.buffer()), !self.has_run.load(Relaxed));
         // A user's engine runs on the user's thread, and a first run may compile.
         if cx.prepare_launch(buffers.clone(), !self.is_an_engines() && !is_first)? {
             cx.defer(step(), written);

@@ -17,7 +17,11 @@ pub(crate) struct Watched {
 }
 
 impl Watched {
-    fn watch<T>(&mut self, what: &str, work: impl FnOnce(&mut dyn Library) -> Result<T>) -> Result<T> {
+    fn watch<T>(
+        &mut self,
+        what: &str,
+        work: impl FnOnce(&mut dyn Library) -> Result<T>,
+    ) -> Result<T> {
         let (library, warn) = (&mut *self.library, |line| log::warn!("{line}"));
         let answer = report_if_long(what, self.long_search, warn, || work(library))?;
         self.allocator.check_guards()?;

@@ -14,6 +14,8 @@ pub struct Capabilities {
     pub shared_memory: usize,
     /// The types that matrix cores multiply. `f32` stands for TF32.
     pub matrix_cores: &'static [DType],
+    /// Whether products of `f16` keep only the digits of `bf16`, so that they lose no small values.
+    pub has_coarse_f16: bool,
     /// The vendor's library of convolutions, norms and activations.
     pub layer_library: Option<&'static str>,
     /// Why the driver's graphs are not to be trusted.

@@ -102,7 +102,9 @@ impl Convolution {
     pub fn sides(&self, direction: Direction) -> [(Role, &Dims); 3] {
         let Self { input, weight, output, .. } = self;
         match direction {
-            Direction::Forward => [(Role::Input, input), (Role::Weight, weight), (Role::Output, output)],
+            Direction::Forward => {
+                [(Role::Input, input), (Role::Weight, weight), (Role::Output, output)]
+            }
             Direction::BackwardData => {
                 [(Role::Weight, weight), (Role::OutputGrad, output), (Role::InputGrad, input)]
             }

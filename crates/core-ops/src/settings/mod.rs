@@ -85,7 +85,9 @@ impl Settings {
 
     /// Fails if two settings contradict each other.
     pub(crate) fn check(&self) -> Result<()> {
-        if self.plans.deterministic && matches!(self.plans.search, Search::Find | Search::Exhaustive) {
+        if self.plans.deterministic
+            && matches!(self.plans.search, Search::Find | Search::Exhaustive)
+        {
             return Err(Error::Invalid(format!(
                 "deterministic mode needs the auto or immediate search policy: {:?} chooses by the clock, \
                  so two runs could take different algorithms",

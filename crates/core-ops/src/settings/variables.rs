@@ -21,7 +21,8 @@ pub(super) fn read(lookup: impl Fn(&str) -> Option<OsString>) -> Result<Settings
     let guards = [("off", Off), ("before", Before), ("after", After), ("both", Both)];
     let formats =
         [("channels-first", Format::ChannelsFirst), ("channels-last", Format::ChannelsLast)];
-    let searches = [("auto", Auto), ("immediate", Immediate), ("find", Find), ("exhaustive", Exhaustive)];
+    let searches =
+        [("auto", Auto), ("immediate", Immediate), ("find", Find), ("exhaustive", Exhaustive)];
     Ok(Settings {
         platform: env.choice("BURN_MIOPEN_PLATFORM", &platforms, "hip, cuda or host")?,
         allocator: env

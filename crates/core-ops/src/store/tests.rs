@@ -29,6 +29,7 @@ fn target(change: impl FnOnce(&mut Properties, &mut PlanOptions), variable: &str
             threads_per_processor: 2048,
             shared_memory: 1 << 16,
             matrix_cores: &[],
+            has_coarse_f16: false,
             layer_library: Some("MIOpen"),
             graph_fault: None,
         },
@@ -196,8 +197,13 @@ fn a_verdict_covers_one_algorithm_on_one_layer_at_sizes_within_a_factor_of_two()
     };
     let base = check(4, 8, 64, 1, 0);
     assert_eq!(base, check(7, 8, 127, 1, 0));
-    let others =
-        [check(8, 8, 64, 1, 0), check(4, 9, 64, 1, 0), check(4, 8, 128, 1, 0), check(4, 8, 64, 2, 0), check(4, 8, 64, 1, 1)];
+    let others = [
+        check(8, 8, 64, 1, 0),
+        check(4, 9, 64, 1, 0),
+        check(4, 8, 128, 1, 0),
+        check(4, 8, 64, 2, 0),
+        check(4, 8, 64, 1, 1),
+    ];
     assert!(!others.contains(&base));
 }
 

@@ -36,7 +36,8 @@ impl Device {
     fn search_on(&self, bench: &mut Option<Box<Device>>, problem: &Problem) {
         // A fusion plan's search, or another process, may have timed it meanwhile.
         let (known, _) = self.store.lock().get(problem);
-        let outcome = known.winner.map_or_else(|| self.timed_search(bench, problem), |it| Ok(Some(it)));
+        let outcome =
+            known.winner.map_or_else(|| self.timed_search(bench, problem), |it| Ok(Some(it)));
         let cx = &mut self.context(Arc::default());
         match outcome {
             Ok(winner) => {
@@ -51,7 +52,11 @@ impl Device {
         }
     }
 
-    fn timed_search(&self, bench: &mut Option<Box<Device>>, problem: &Problem) -> Result<Option<Winner>> {
+    fn timed_search(
+        &self,
+        bench: &mut Option<Box<Device>>,
+        problem: &Problem,
+    ) -> Result<Option<Winner>> {
         // What is still queued would disturb the timings, and is not the search's cost.
         self.runtime().synchronize()?;
         let start = Instant::now();

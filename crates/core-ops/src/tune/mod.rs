@@ -4,8 +4,10 @@
 //! it has earned a search, which then runs between two batches on the [`bench`](mod@bench).
 
 mod bench;
+mod entrants;
 mod ledger;
 mod search;
+mod timing;
 
 use std::cell::Cell;
 use std::fmt;
@@ -15,7 +17,7 @@ use std::time::Duration;
 
 pub(crate) use self::bench::Bench;
 pub(crate) use self::ledger::Ledger;
-pub use self::search::{Contender, Timing};
+pub use self::timing::{Contender, Timing};
 use crate::ops::convolution::is_depthwise;
 use crate::plan::Planned;
 use crate::platform::{Problem, Search};
@@ -91,7 +93,8 @@ impl Device {
     /// Whether a record has the outcome of all that a search would time.
     fn is_conclusive(&self, problem: &Problem, record: &Record) -> bool {
         let is_pinned = self.settings().default_winner.is_some();
-        let has_rival = !is_pinned && !matches!(problem, Problem::Convolution(it, _) if !is_depthwise(it));
+        let has_rival =
+            !is_pinned && !matches!(problem, Problem::Convolution(it, _) if !is_depthwise(it));
         // Only `auto` also stores first guesses.
         let is_timed_choice = record.choice.is_some() && self.options.search != Search::Auto;
         record.winner.is_some() || (is_timed_choice && !has_rival)
@@ -125,7 +128,8 @@ impl Context<'_> {
         let (stored, _) = device.store.lock().get(problem);
         let is_conclusive = device.is_conclusive(problem, &stored);
         let is_later = device.options.search == Search::Auto;
-        let awaits_search = is_later && !is_conclusive && device.settings().default_winner.is_none();
+        let awaits_search =
+            is_later && !is_conclusive && device.settings().default_winner.is_none();
         // Opened first, so that the search finds it when it runs the problem.
         device.tuner.lock().open(problem, stored.winner, awaits_search);
         if is_conclusive || is_later {

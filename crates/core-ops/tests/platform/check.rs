@@ -2,11 +2,11 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use burn_miopen_core::{DType, Result};
 use burn_miopen_core::platform::{
-    Format, Library, Scratch, OPERAND_ALIGNMENT, Operand, Operands, Plan, PlanOptions, PlatformKind, Problem, Role,
-    Search, Support,
+    Format, Library, OPERAND_ALIGNMENT, Operand, Operands, Plan, PlanOptions, PlatformKind,
+    Problem, Role, Scratch, Search, Support,
 };
+use burn_miopen_core::{DType, Result};
 
 use crate::device::{Buffer, DEVICE, Loans};
 use crate::reference;

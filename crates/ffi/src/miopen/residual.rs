@@ -3,7 +3,9 @@
 //! MIOpen has no public fusion op that adds a tensor. This call builds such a plan itself, and only
 //! builds with Composable Kernel have a solver for it.
 
-use super::{Activation, ActivationMode, Convolution, ConvolutionOperands, ONE, Tensor, outcome, sys};
+use super::{
+    Activation, ActivationMode, Convolution, ConvolutionOperands, ONE, Tensor, outcome, sys,
+};
 use crate::hip::{Span, SpanMut};
 use crate::{Outcome, Result};
 
@@ -23,19 +25,42 @@ impl ResidualConvolution {
     }
 
     /// Queues it. The residual is laid out as the output.
-    pub fn run(&self, [input, weight, residual, bias]: [Span; 4], output: SpanMut) -> Result<Outcome<()>> {
+    pub fn run(
+        &self,
+        [input, weight, residual, bias]: [Span; 4],
+        output: SpanMut,
+    ) -> Result<Outcome<()>> {
         let Self { convolution, relu, .. } = self;
         let (conv, [xd, wd, yd]) = convolution.raw();
-        let (_, [x, w, y]) = convolution.pointers(ConvolutionOperands::Forward { input, weight, output })?;
+        let (_, [x, w, y]) =
+            convolution.pointers(ConvolutionOperands::Forward { input, weight, output })?;
         let z = convolution.output().read("the residual", residual)?;
         let (bd, b) = (self.bias.raw(), self.bias.read("the bias", bias)?);
-        let (algorithm, no_workspace) = (sys::miopenConvolutionFwdAlgoImplicitGEMM, std::ptr::null_mut());
+        let (algorithm, no_workspace) =
+            (sys::miopenConvolutionFwdAlgoImplicitGEMM, std::ptr::null_mut());
         // SAFETY: every operand matches its descriptor, and MIOpen is told that it has no workspace.
         convolution.handle().with(|library, handle| unsafe {
             outcome(call!(
                 library,
                 miopenConvolutionBiasActivationForward(
-                    handle, ONE, xd, x, wd, w, conv, algorithm, no_workspace, 0, ONE, yd, z, bd, b, relu.raw(), yd, y,
+                    handle,
+                    ONE,
+                    xd,
+                    x,
+                    wd,
+                    w,
+                    conv,
+                    algorithm,
+                    no_workspace,
+                    0,
+                    ONE,
+                    yd,
+                    z,
+                    bd,
+                    b,
+                    relu.raw(),
+                    yd,
+                    y,
                 )
             ))
         })

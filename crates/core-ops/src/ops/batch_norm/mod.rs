@@ -110,7 +110,10 @@ pub fn per_channel(shape: &[usize]) -> Dims {
 fn format_for(cx: &mut Context, x: &Tensor) -> Result<Format> {
     let usual = cx.format(x.dtype())?;
     let is_in = |format| x.layout().is_in_format(format);
-    let keeps_other = cx.device.settings().format.is_none() && x.rank() >= 4 && !is_in(usual) && is_in(usual.other());
+    let keeps_other = cx.device.settings().format.is_none()
+        && x.rank() >= 4
+        && !is_in(usual)
+        && is_in(usual.other());
     Ok(if keeps_other { usual.other() } else { usual })
 }
 

@@ -100,8 +100,13 @@ fn on_vendor(
         (Role::RunningVariance, &running_variance),
     ];
     plan.run(cx, &operands)?;
-    let moments =
-        kernels::revise(cx, [&x, &scale, &shift], [&y, &mean, &inv_std], (format, epsilon), rectify)?;
+    let moments = kernels::revise(
+        cx,
+        [&x, &scale, &shift],
+        [&y, &mean, &inv_std],
+        (format, epsilon),
+        rectify,
+    )?;
     if rectify && !plan.problem.is_fused() {
         elementwise::apply_into(cx, Function::Relu, std::slice::from_ref(&y), &[], &y)?;
     }

@@ -22,7 +22,9 @@ pub(crate) fn unfolds_within_limit(device: &Device, problem: &Convolution) -> bo
 }
 
 fn sample_bytes(device: &Device, problem: &Convolution) -> usize {
-    matrix_shape(problem, 1).into_iter().fold(factor_type(device, problem).size(), usize::saturating_mul)
+    matrix_shape(problem, 1)
+        .into_iter()
+        .fold(factor_type(device, problem).size(), usize::saturating_mul)
 }
 
 fn factor_type(device: &Device, problem: &Convolution) -> DType {
@@ -37,8 +39,10 @@ pub(super) fn convolve(
     [first, second]: [&Tensor; 2],
 ) -> Result<Tensor> {
     let (batch, compute) = (problem.input[0], problem.dtype.compute());
-    let budget = if cx.device.capabilities().is_cpu() { CPU_COLUMN_BYTES } else { GPU_COLUMN_BYTES };
-    let samples = (budget.min(cx.device.options.workspace_limit) / sample_bytes(cx.device, problem)).max(1);
+    let budget =
+        if cx.device.capabilities().is_cpu() { CPU_COLUMN_BYTES } else { GPU_COLUMN_BYTES };
+    let samples =
+        (budget.min(cx.device.options.workspace_limit) / sample_bytes(cx.device, problem)).max(1);
     let pieces = (0..batch).step_by(samples).map(|start| {
         move |tensor: &Tensor| tensor.view(|it| it.narrow(0, start, samples.min(batch - start)))
     });
@@ -118,7 +122,8 @@ fn by_group(cx: &mut Context, problem: &Convolution, tensor: &Tensor) -> Result<
 }
 
 fn unfold(cx: &mut Context, problem: &Convolution, image: &Tensor) -> Result<Tensor> {
-    let columns = cx.empty(&matrix_shape(problem, image.shape()[0]), factor_type(cx.device, problem))?;
+    let columns =
+        cx.empty(&matrix_shape(problem, image.shape()[0]), factor_type(cx.device, problem))?;
     let mut launch = windows(UNFOLD, problem, image);
     launch.input("image", image).output("columns", &columns);
     run_along_rows(cx, &mut launch, columns.len(), problem.output[problem.output.len() - 1])?;
@@ -126,7 +131,12 @@ fn unfold(cx: &mut Context, problem: &Convolution, image: &Tensor) -> Result<Ten
 }
 
 /// Has `sharers` threads write each row: one on a CPU, and on a GPU enough for wide accesses.
-fn run_along_rows(cx: &mut Context, launch: &mut Launch, elements: usize, width: usize) -> Result<()> {
+fn run_along_rows(
+    cx: &mut Context,
+    launch: &mut Launch,
+    elements: usize,
+    width: usize,
+) -> Result<()> {
     let sharers = if cx.device.capabilities().is_cpu() { 1 } else { width.div_ceil(4) };
     let threads = elements / width * sharers;
     launch.size("sharers", sharers).size("threads", threads).run_each(cx, threads)

@@ -12,9 +12,11 @@ use crate::ops::batch_norm::{Statistics, inverse_deviation};
 use crate::ops::epilogue::Epilogue;
 use crate::ops::{copy, elementwise};
 use crate::platform::{
-    Activation, Convolution, Format, FusedConvolution, Problem, Real, Role,
+    Activation, Convolution, Direction, Format, FusedConvolution, Problem, Real, Role,
 };
-use crate::{Context, DType, Device, Function, Layout, Number, Program, Result, Tensor, Tensors, Winner};
+use crate::{
+    Context, DType, Device, Function, Layout, Number, Program, Result, Tensor, Tensors, Winner,
+};
 
 /// Whether a plan may add a residual. MIOpen has solvers for that only with channels last.
 pub fn fuses_residuals(device: &Device, dtype: DType) -> bool {
@@ -43,7 +45,7 @@ pub fn fused(
     if geometry.is_empty() || !has_solvers(cx.device, dtype, epilogue) {
         return Ok(None);
     }
-    let stem = Stem::of(cx, geometry, dtype);
+    let stem = Stem::of(cx, geometry, dtype, Direction::Forward)?;
     let problem = stem.as_ref().map_or(geometry, |stem| &stem.wide).problem(dtype, format);
     if first_guess(cx.device, &problem) == Winner::Kernel {
         return Ok(None);
@@ -57,7 +59,10 @@ pub fn fused(
     };
     let always_folds = cx.device.settings().default_winner == Some(Winner::Kernel);
     let folded_norm = match epilogue.norm {
-        Some(norm) if always_folds || cx.optional_plan(&Problem::FusedConvolution(fusion.clone()))?.is_none() => {
+        Some(norm)
+            if always_folds
+                || cx.optional_plan(&Problem::FusedConvolution(fusion.clone()))?.is_none() =>
+        {
             (fusion.bias, fusion.norm) = (true, None);
             Some(norm)
         }

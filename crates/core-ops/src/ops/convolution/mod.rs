@@ -57,7 +57,7 @@ pub fn convolve(
         return copy::zeros(cx, shape, given[0].dtype());
     }
     let (dtype, format) = (given[0].dtype(), cx.format(given[0].dtype())?);
-    if let Some(stem) = Stem::of(cx, geometry, dtype).filter(|_| direction != Direction::BackwardData) {
+    if let Some(stem) = Stem::of(cx, geometry, dtype, direction)? {
         let input = stem.input(cx, given[0])?;
         if direction == Direction::Forward {
             let weight = pack_weight(cx, given[1], &stem.wide.problem(dtype, format))?;
@@ -104,7 +104,9 @@ fn solve(
     let key = Problem::Convolution(problem.clone(), direction);
     // An imported record may name any winner.
     let winner = cx.winner(&key)?.filter(|&it| it != Winner::Kernel || is_depthwise(problem));
-    let is_engines = winner.is_some() && !cx.device.settings().engines.is_empty() && cx.is_left_to_engine(&key)?;
+    let is_engines = winner.is_some()
+        && !cx.device.settings().engines.is_empty()
+        && cx.is_left_to_engine(&key)?;
     let route = winner.filter(|_| !is_engines).unwrap_or_else(|| first_guess(cx.device, problem));
     let result = cx.metered(&key, |cx| match route {
         Winner::Vendor => on_vendor(cx, &key, given, target.as_ref()),
@@ -127,7 +129,9 @@ pub(super) fn by_route(
     route: Winner,
 ) -> Result<Tensor> {
     match route {
-        Winner::Vendor => on_vendor(cx, &Problem::Convolution(problem.clone(), direction), given, None),
+        Winner::Vendor => {
+            on_vendor(cx, &Problem::Convolution(problem.clone(), direction), given, None)
+        }
         Winner::Kernel => depthwise::convolve(cx, problem, direction, given),
         Winner::Unfolded => columns::convolve(cx, problem, direction, given),
     }
@@ -140,10 +144,14 @@ fn on_vendor(
     given @ [first, second]: [&Tensor; 2],
     target: Option<&Tensor>,
 ) -> Result<Tensor> {
-    let &Problem::Convolution(ref problem, direction) = key else { unreachable!("{key} is another") };
+    let &Problem::Convolution(ref problem, direction) = key else {
+        unreachable!("{key} is another")
+    };
     let plan = match cx.entry(key)? {
         Entry::Planned(plan) => plan,
-        Entry::Detour(Detour::Split(split)) => return pieces::convolve(cx, problem, direction, given, split),
+        Entry::Detour(Detour::Split(split)) => {
+            return pieces::convolve(cx, problem, direction, given, split);
+        }
         Entry::Detour(Detour::OtherLayout) => {
             let other = Convolution { format: problem.format.other(), ..problem.clone() };
             let result = solve(cx, &other, direction, given, None)?;
@@ -160,10 +168,11 @@ fn on_vendor(
         return pieces::long_half_sum(cx, problem, [&first, &second]);
     }
     let [(first_role, _), (second_role, _), (role, shape)] = problem.sides(direction);
-    let result = match target.filter(|it| it.is_arranged_as(&Layout::in_format(shape, problem.format))) {
-        Some(target) => target.clone(),
-        None => allocate(cx.device, problem, shape)?,
-    };
+    let result =
+        match target.filter(|it| it.is_arranged_as(&Layout::in_format(shape, problem.format))) {
+            Some(target) => target.clone(),
+            None => allocate(cx.device, problem, shape)?,
+        };
     plan.run(cx, &[(first_role, &first), (second_role, &second), (role, &result)])?;
     if plan.traits.clamps_overflow {
         restore_overflow(cx, &result)?;

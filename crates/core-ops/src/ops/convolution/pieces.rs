@@ -27,7 +27,9 @@ pub(super) fn by_size(problem: &Convolution, most: usize) -> Option<Split> {
     let (batch, fitting) =
         (problem.input[0], most / sample(&problem.input).max(sample(&problem.output)));
     // Even pieces need the least scratch memory, and often share one plan.
-    (1..batch).contains(&fitting).then(|| Split { axis: 0, extent: batch.div_ceil(batch.div_ceil(fitting)) })
+    (1..batch)
+        .contains(&fitting)
+        .then(|| Split { axis: 0, extent: batch.div_ceil(batch.div_ceil(fitting)) })
 }
 
 /// One piece of a split, and where it lies in the whole.
@@ -43,12 +45,14 @@ struct Piece {
 
 impl Piece {
     fn all(whole: &Convolution, Split { axis, extent }: Split) -> impl Iterator<Item = Self> {
-        let (stride, padding) = axis.checked_sub(2).map_or((1, 0), |it| (whole.stride[it], whole.padding[it]));
+        let (stride, padding) =
+            axis.checked_sub(2).map_or((1, 0), |it| (whole.stride[it], whole.padding[it]));
         (0..whole.output[axis]).step_by(extent).map(move |output_start| {
             let extent = extent.min(whole.output[axis] - output_start);
             let problem = Split { axis, extent }.piece(whole);
             let (first, len) = (output_start * stride, problem.input[axis]);
-            let [start, end] = [first, first + len].map(|it| it.saturating_sub(padding).min(whole.input[axis]));
+            let [start, end] =
+                [first, first + len].map(|it| it.saturating_sub(padding).min(whole.input[axis]));
             let before = padding.saturating_sub(first).min(len);
             Self { problem, axis, output_start, input: (start, end - start), before }
         })
@@ -104,7 +108,8 @@ pub(super) fn convolve(
             continue;
         }
         let (given, covered) = ([first, &piece.output_of(second)], piece.covered(&result));
-        let part = solve(cx, &piece.problem, direction, given, (!is_summed).then(|| covered.clone()))?;
+        let part =
+            solve(cx, &piece.problem, direction, given, (!is_summed).then(|| covered.clone()))?;
         if is_summed {
             let part = part.view(|it| it.narrow(split.axis, piece.before, piece.input.1));
             elementwise::apply_into(cx, Function::Add, &[covered.clone(), part], &[], &covered)?;
@@ -148,7 +153,11 @@ fn sums_in_one_call(cx: &mut Context, problem: &Convolution, left: usize) -> Res
     // Only the same kind of solver will do: for groups, the next in line can be a naive one.
     let grouped =
         Problem::Convolution(side_by_side(problem, left, sums), Direction::BackwardWeight);
-    Ok(if cx.optional_plan(&grouped)?.is_some_and(|it| it.traits.rounds_after_each_sample) { sums } else { 1 })
+    Ok(if cx.optional_plan(&grouped)?.is_some_and(|it| it.traits.rounds_after_each_sample) {
+        sums
+    } else {
+        1
+    })
 }
 
 /// A problem with `sums` short sums over the next of the `left` samples. In channels-first memory,

@@ -4,7 +4,7 @@
 use super::Geometry;
 use crate::kernel::{Launch, Source, source};
 use crate::ops::copy::{self, as_bits};
-use crate::platform::Format;
+use crate::platform::{Direction, Format};
 use crate::{Context, DType, Dims, Layout, Number, Result, Tensor};
 
 const STEM: Source = source!("stem");
@@ -23,7 +23,21 @@ pub(super) struct Stem<'a> {
 }
 
 impl<'a> Stem<'a> {
-    pub(super) fn of(cx: &Context, narrow: &'a Geometry, dtype: DType) -> Option<Self> {
+    /// `None` unless the convolution gains, and the vendor has a real solver for the wide one.
+    pub(super) fn of(
+        cx: &mut Context,
+        narrow: &'a Geometry,
+        dtype: DType,
+        direction: Direction,
+    ) -> Result<Option<Self>> {
+        let stem =
+            Self::widened(cx, narrow, dtype).filter(|_| direction != Direction::BackwardData);
+        let Some(stem) = stem else { return Ok(None) };
+        let wide = stem.wide.problem(dtype, Format::ChannelsLast);
+        Ok(cx.has_real_solver(wide, direction)?.then_some(stem))
+    }
+
+    fn widened(cx: &Context, narrow: &'a Geometry, dtype: DType) -> Option<Self> {
         let &[_, channels, rows, columns] = narrow.weight.as_slice() else { return None };
         if !cx.device.uses_matrix_cores(dtype)
             || cx.device.known_format(dtype) != Some(Format::ChannelsLast)

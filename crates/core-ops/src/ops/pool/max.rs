@@ -3,7 +3,7 @@
 use super::Window;
 use crate::kernel::{Launch, Source, source};
 use crate::ops::image::Places;
-use crate::platform::{Format};
+use crate::platform::Format;
 use crate::{Context, DType, Result, Tensor, Tensors};
 
 const MAX_POOL: Source = source!("max_pool", "../image/image.hip", "window.hip", "winner.hip");
@@ -33,8 +33,7 @@ pub fn max_pool(
 ) -> Result<Tensors> {
     let places = Places::like(cx, input, shape).in_lanes(cx, &[input]);
     let mut results = Tensors::new();
-    let in_tiles = cx.device.capabilities().is_cpu()
-        && has_packed_tiles(input, window, places);
+    let in_tiles = cx.device.capabilities().is_cpu() && has_packed_tiles(input, window, places);
     let runs = runs(cx, window, [input.shape(), shape], &[input])
         .filter(|_| places.format == Format::ChannelsFirst);
     let grid = runs.as_ref().map_or(places, |shape| Places { shape, lanes: 1, ..places });
@@ -149,8 +148,7 @@ pub fn max_pool_gradient(
     }
     // A CPU thread that owns a whole plane scatters several times faster than it gathers. Half
     // types would be rounded at each addition.
-    let scatters = cx.device.capabilities().is_cpu()
-        && input.dtype() == input.dtype().compute();
+    let scatters = cx.device.capabilities().is_cpu() && input.dtype() == input.dtype().compute();
     let period = [0, 1].map(|axis| {
         window.dilation[axis] / greatest_common_divisor(window.dilation[axis], window.stride[axis])
     });

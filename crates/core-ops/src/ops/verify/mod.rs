@@ -14,7 +14,7 @@ use crate::kernel::{Launch, Source, source};
 use crate::plan::Planned;
 use crate::platform::{Problem, Role, Support};
 use crate::store::Verdict;
-use crate::{Context, DType, Number, Result, Tensor};
+use crate::{Context, DType, Device, Number, Result, Tensor};
 
 const SEEDED: Source = source!("seeded");
 const DISAGREES: Source = source!("disagrees");
@@ -29,7 +29,7 @@ pub(crate) fn check(cx: &mut Context, planned: &Planned) -> Result<Support<Optio
     if let Support::No(reason) = planned.try_run(cx, &operands.by_role())? {
         return Ok(Support::No(reason));
     }
-    let judge = Judge::new(cx, problem.operands()[0].dtype)?;
+    let judge = Judge::new(cx, problem)?;
     match problem {
         Problem::Convolution(conv, direction) => {
             sampled::convolution(cx, &judge, conv, *direction, &operands)?;
@@ -43,7 +43,11 @@ pub(crate) fn check(cx: &mut Context, planned: &Planned) -> Result<Support<Optio
         Problem::ActivationBackward(flat) => {
             let given = [Role::Output, Role::OutputGrad].map(|role| &operands[role]);
             let value = activation::backward_in_a_kernel(cx, given, flat.activation)?;
-            expected.push(Expected { actual: operands[Role::InputGrad].clone(), value, typical: 1.0 });
+            expected.push(Expected {
+                actual: operands[Role::InputGrad].clone(),
+                value,
+                typical: 1.0,
+            });
         }
         Problem::FusedConvolution(_) | Problem::FusedNorm(..) => {}
     }
@@ -123,16 +127,31 @@ struct Judge {
     tolerance: Number,
 }
 
-impl Judge {
-    fn new(cx: &mut Context, dtype: DType) -> Result<Self> {
-        // Wide enough for another algorithm's rounding. A wrong plan is off by about 1.
-        let tolerance = match dtype {
+impl Device {
+    /// The error that a check allows, as a share of an element's size plus a typical one's. It leaves
+    /// room for any algorithm's rounding over millions of terms. A wrong result is off by about 1.
+    pub fn tolerance(&self, dtype: DType, is_product: bool) -> f64 {
+        match dtype {
             DType::BF16 => 6e-2,
+            DType::F16 if is_product && self.capabilities().has_coarse_f16 => 6e-2,
             DType::F16 => 1e-2,
-            DType::F32 if cx.device.options.tf32 => 1e-2,
+            DType::F32 if self.options.tf32 => 1e-2,
             _ => 1e-3,
-        };
-        Ok(Self { flag: cx.device.upload(&[0; 4], &[1], DType::U32)?, tolerance: single(tolerance) })
+        }
+    }
+}
+
+impl Judge {
+    fn new(cx: &mut Context, problem: &Problem) -> Result<Self> {
+        let multiplies = matches!(
+            problem,
+            Problem::Convolution(..) | Problem::FusedConvolution(_) | Problem::Matmul(_)
+        );
+        let tolerance = cx.device.tolerance(problem.operands()[0].dtype, multiplies);
+        Ok(Self {
+            flag: cx.device.upload(&[0; 4], &[1], DType::U32)?,
+            tolerance: single(tolerance),
+        })
     }
 
     fn launch(&self, source: Source) -> Launch {
@@ -141,12 +160,19 @@ impl Judge {
         launch
     }
 
-    fn compare(&self, cx: &mut Context, Expected { actual, value, typical }: Expected) -> Result<()> {
+    fn compare(
+        &self,
+        cx: &mut Context,
+        Expected { actual, value, typical }: Expected,
+    ) -> Result<()> {
         let order = actual.layout().axis_order();
         let [actual, value] = [actual, value].map(|tensor| tensor.view(|it| it.permute(&order)));
         let mut launch = self.launch(DISAGREES);
         launch.walked_input("actual", &actual).walked_input("expected", &value);
-        launch.number("typical", single(typical)).size("count", value.len()).run_each(cx, value.len())
+        launch
+            .number("typical", single(typical))
+            .size("count", value.len())
+            .run_each(cx, value.len())
     }
 
     fn verdict(self, cx: &mut Context) -> Result<Verdict> {

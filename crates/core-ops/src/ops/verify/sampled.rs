@@ -2,7 +2,9 @@
 
 use super::{Judge, Seeded, single};
 use crate::kernel::{Source, source};
-use crate::platform::{BatchNorm, Convolution, Direction, Matmul, MatrixLayout, NormMode, Problem, Role};
+use crate::platform::{
+    BatchNorm, Convolution, Direction, Matmul, MatrixLayout, NormMode, Problem, Role,
+};
 use crate::{Context, Layout, Result, Tensor};
 
 const SUMS: Source = source!("sampled_sums");
@@ -55,7 +57,8 @@ pub(super) fn convolution(
             Role::Weight => (shape[0] / groups, shape[1], shape[0] / groups * strides[0]),
             _ => (shape[0], shape[1] / groups, shape[1] / groups * strides[1]),
         };
-        let ([z, y, x], [z_stride, y_stride, x_stride]) = (three(&shape[2..], 1), three(&strides[2..], 0));
+        let ([z, y, x], [z_stride, y_stride, x_stride]) =
+            (three(&shape[2..], 1), three(&strides[2..], 0));
         let strides = [strides[0], group_stride, strides[1], z_stride, y_stride, x_stride];
         Side { tensor, shape: [outer, groups, inner, z, y, x], strides }
     };
@@ -69,10 +72,18 @@ pub(super) fn convolution(
 }
 
 /// A product is a convolution of single pixels, with a group for each matrix.
-pub(super) fn product(cx: &mut Context, judge: &Judge, product: &Matmul, operands: &Seeded) -> Result<()> {
+pub(super) fn product(
+    cx: &mut Context,
+    judge: &Judge,
+    product: &Matmul,
+    operands: &Seeded,
+) -> Result<()> {
     let &Matmul { batch, m, n, k, lhs, rhs, .. } = product;
     let steps = |it: MatrixLayout| if it.column_major { [1, it.leading] } else { [it.leading, 1] };
-    let side = |role, [outer, inner]: [usize; 2], [outer_step, inner_step]: [usize; 2], batch_stride| Side {
+    let side = |role,
+                [outer, inner]: [usize; 2],
+                [outer_step, inner_step]: [usize; 2],
+                batch_stride| Side {
         tensor: &operands[role],
         shape: [outer, batch, inner, 1, 1, 1],
         strides: [outer_step, batch_stride, inner_step, 0, 0, 0],
@@ -102,7 +113,9 @@ fn sums(
     let terms: usize = summed.iter().product();
     let sharers = terms.div_ceil(TERMS_PER_THREAD).next_power_of_two().min(cx.threads_per_block());
     let mut launch = judge.launch(SUMS);
-    for (name, side) in [("input", &input), ("weight", &weight), ("output", &output), ("result", result)] {
+    for (name, side) in
+        [("input", &input), ("weight", &weight), ("output", &output), ("result", result)]
+    {
         launch.input(name, side.tensor);
         launch.indices(name, "_shape", side.shape.into_iter().map(|it| it as isize));
         launch.indices(name, "_stride", side.strides.into_iter().map(|it| it as isize));
@@ -122,7 +135,8 @@ pub(super) fn norm(
 ) -> Result<()> {
     use Role::*;
     // One kernel serves every mode, so a role that this one lacks gets a stand-in.
-    let any = |roles: &[Role]| roles.iter().find_map(|&role| operands.get(role)).expect("one is there");
+    let any =
+        |roles: &[Role]| roles.iter().find_map(|&role| operands.get(role)).expect("one is there");
     let planes = [norm.shape[0], norm.shape[1], norm.shape[2..].iter().product()];
     let mut launch = judge.launch(CHANNELS);
     launch.input("x", any(&[Input])).axes("data", &Layout::in_format(&planes, norm.format));

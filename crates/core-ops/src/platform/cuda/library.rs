@@ -6,9 +6,9 @@ use super::cublas::{Cublas, MatmulPlan};
 use super::cudnn::{self, ActivationPlan, BatchNormPlan, Cudnn, Graph};
 use super::status::{Attempt, Failure, narrow, support};
 use super::stream::Stream;
+use crate::Result;
 use crate::platform::{Candidate, Library, Plan, PlanOptions, Problem, Support};
 use crate::store::Choice;
-use crate::Result;
 
 pub(super) struct CudaLibrary {
     stream: Stream,

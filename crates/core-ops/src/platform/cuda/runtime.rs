@@ -7,11 +7,12 @@ use super::capture::CapturedGraph;
 use super::kernel::{Compiler, LoadedKernel};
 use super::status::Status;
 use super::stream::Stream;
-use crate::{DType, Result};
 use crate::platform::staging::Staging;
 use crate::platform::{
-    Capabilities, DevicePtr, Event, Executable, Kernel, Link, PlatformKind, Properties, RawStream, Runtime,
+    Capabilities, DevicePtr, Event, Executable, Kernel, Link, PlatformKind, Properties, RawStream,
+    Runtime,
 };
+use crate::{DType, Result};
 
 pub(super) struct CudaRuntime {
     properties: Properties,
@@ -24,7 +25,8 @@ impl CudaRuntime {
     pub fn new(stream: Stream, mut libraries: Vec<String>) -> Result<Self> {
         let device = stream.context();
         let (major, minor) = device.compute_capability().check("cuDeviceGetAttribute")?;
-        let attribute = |name| device.attribute(name).check("cuDeviceGetAttribute").map(|it| it as usize);
+        let attribute =
+            |name| device.attribute(name).check("cuDeviceGetAttribute").map(|it| it as usize);
         let architecture = format!("sm_{major}{minor}");
         let compiler = Compiler::new(&architecture)?;
         libraries.push(compiler.version.clone());
@@ -38,13 +40,16 @@ impl CudaRuntime {
             compiler_identity: compiler.identity(),
             capabilities: Capabilities {
                 wave_width: attribute(CU_DEVICE_ATTRIBUTE_WARP_SIZE)?,
-                threads_per_processor: attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)?,
+                threads_per_processor: attribute(
+                    CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR,
+                )?,
                 shared_memory: attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK)?,
                 matrix_cores: match major {
                     8.. => &[DType::F16, DType::BF16, DType::F32],
                     7 => &[DType::F16],
                     _ => &[],
                 },
+                has_coarse_f16: false,
                 layer_library: Some("cuDNN"),
                 graph_fault: None,
             },

@@ -7,8 +7,8 @@ use cudarc::cudnn::sys::{cudnnGetLastErrorString, cudnnStatus_t};
 use cudarc::driver::{DriverError, sys::CUresult};
 use cudarc::nvrtc::sys::nvrtcResult;
 
-use crate::platform::Support;
 use crate::Error;
+use crate::platform::Support;
 
 /// Why a call gave no result.
 #[derive(Debug)]

@@ -162,7 +162,11 @@ impl<F: Call> Plan for CallPlan<F> {
         }
     }
 
-    unsafe fn try_run(&mut self, addresses: &Operands, workspace: DevicePtr) -> Result<Support<()>> {
+    unsafe fn try_run(
+        &mut self,
+        addresses: &Operands,
+        workspace: DevicePtr,
+    ) -> Result<Support<()>> {
         let (signature, workspace) = (&self.planner.signature, (workspace, self.workspace_bytes));
         supported!((self.call)(&Memory { signature, addresses, workspace })?);
         Ok(Support::Yes(()))

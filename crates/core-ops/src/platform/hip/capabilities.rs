@@ -11,6 +11,7 @@ pub fn of(device: &hip::Properties, graph_fault: Option<&'static str>) -> Capabi
         threads_per_processor: device.threads_per_processor,
         shared_memory: device.shared_memory,
         matrix_cores: matrix_cores(device.architecture()),
+        has_coarse_f16: device.architecture() == "gfx90a",
         layer_library: Some("MIOpen"),
         graph_fault,
     }

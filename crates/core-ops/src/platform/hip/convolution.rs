@@ -84,7 +84,8 @@ impl<'a> Solvers<'a> {
         let wanted = supported!(self.described.find_workspace_bytes(direction)?);
         let loan = planner.borrow(scratch, wanted.min(self.options.workspace_limit))?;
         let (memory, exhaustive) = (loan.memory(), self.options.search == Search::Exhaustive);
-        let found = self.described.find(operands(&memory, direction), memory.workspace(), exhaustive);
+        let found =
+            self.described.find(operands(&memory, direction), memory.workspace(), exhaustive);
         let mut found = supported!(found?);
         // Where a database has the problem, Find gives only its best, and the list has the others.
         for listed in supported!(self.described.solutions(direction)?) {
@@ -110,7 +111,9 @@ impl<'a> Solvers<'a> {
                 let listed = supported!(self.described.solutions(direction)?);
                 match listed.into_iter().find(|it| it.id() == id) {
                     Some(listed) => listed,
-                    None => return Ok(Support::No("MIOpen does not list that solver for it".into())),
+                    None => {
+                        return Ok(Support::No("MIOpen does not list that solver for it".into()));
+                    }
                 }
             }
         };
@@ -145,7 +148,7 @@ impl<'a> Solvers<'a> {
                     choice: choice_of(solution),
                     is_naive: solution.is_naive(),
                     loops_over_samples: solution.algorithm() == Algorithm::GEMM
-&& (self.conv.groups > 1 || !BATCHED_GEMM.contains(&solution.id())),
+                        && (self.conv.groups > 1 || !BATCHED_GEMM.contains(&solution.id())),
                     // Immediate mode only looks into MIOpen's databases, which may learn better.
                     is_worth_storing: false,
                 }),
@@ -157,7 +160,8 @@ impl<'a> Solvers<'a> {
     fn refusal(&self, solution: &Solution) -> Option<String> {
         let no_gemm = self.library.rocblas.missing_kernels();
         let no_gemm = no_gemm.filter(|_| solution.algorithm() == Algorithm::GEMM);
-        let fault = || faulty_solver(&self.library.installation, solution.id(), self.conv, self.direction);
+        let fault =
+            || faulty_solver(&self.library.installation, solution.id(), self.conv, self.direction);
         no_gemm.or_else(fault).map(String::from)
     }
 }

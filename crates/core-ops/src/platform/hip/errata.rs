@@ -32,7 +32,8 @@ pub fn faulty_solver(
     if solver == WINOGRAD_FURY && architecture.starts_with("gfx12") && is_grouped_f16 {
         (*rocm < [7, 13, 0]).then_some("Winograd Fury gets groups wrong on this GPU")
     } else if ASSEMBLY_IMPLICIT_GEMM.contains(&solver) && strides_over_one_element {
-        (*rocm < [7, 2, 0]).then_some("the assembly solvers mishandle a stride where an extent is 1")
+        (*rocm < [7, 2, 0])
+            .then_some("the assembly solvers mishandle a stride where an extent is 1")
     } else if NAIVE.contains(&solver) && naive_blocks(conv, direction) >= MOST_NAIVE_BLOCKS {
         Some("the naive solver's grid would overflow")
     } else {
@@ -90,7 +91,11 @@ mod tests {
             let installation =
                 Installation { miopen: [3, 5, 1], rocm, architecture: architecture.into() };
             let fault = faulty_solver(&installation, solver, &conv, Direction::Forward);
-            assert_eq!(fault.is_some(), is_barred, "{solver} on {architecture}, {rocm:?}: {conv:?}");
+            assert_eq!(
+                fault.is_some(),
+                is_barred,
+                "{solver} on {architecture}, {rocm:?}: {conv:?}"
+            );
         }
     }
 }

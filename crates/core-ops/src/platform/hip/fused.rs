@@ -1,15 +1,18 @@
 //! Fusion plans.
 
-use burn_miopen_ffi::miopen::{Handle, ResidualConvolution};
 use burn_miopen_ffi::miopen::fusion::{FusionBuilder, OpList, RunningAverages};
+use burn_miopen_ffi::miopen::{Handle, ResidualConvolution};
 
 use super::call::{Memory, Planned, Planner, supported};
 use super::convolution::{describe, over_limit};
 use super::{norm, pointwise};
 use crate::platform::Role::{
-    self, Bias, Input, InputGrad, Output, OutputGrad, Residual, RunningMean, RunningVariance, Shift, Weight,
+    self, Bias, Input, InputGrad, Output, OutputGrad, Residual, RunningMean, RunningVariance,
+    Shift, Weight,
 };
-use crate::platform::{Activation, BatchNorm, Convolution, FusedConvolution, NormMode, PlanOptions, Support};
+use crate::platform::{
+    Activation, BatchNorm, Convolution, FusedConvolution, NormMode, PlanOptions, Support,
+};
 
 /// What a plan reads, and what it writes.
 const FORWARD: [Role; 2] = [Input, Output];
@@ -55,7 +58,12 @@ pub fn plan(
     }
 }
 
-fn with_residual(handle: &Handle, planner: Planner, fused: &FusedConvolution, options: &PlanOptions) -> Planned {
+fn with_residual(
+    handle: &Handle,
+    planner: Planner,
+    fused: &FusedConvolution,
+    options: &PlanOptions,
+) -> Planned {
     if (fused.bias, fused.norm, fused.activation) != (true, None, Some(Activation::Relu)) {
         return Ok(Support::No("MIOpen adds a residual only with a bias and a relu".into()));
     }
@@ -64,11 +72,16 @@ fn with_residual(handle: &Handle, planner: Planner, fused: &FusedConvolution, op
     if volume.stride.len() == 2 {
         let Convolution { input, weight, output, stride, padding, dilation, .. } = &mut volume;
         [input, weight, output].into_iter().for_each(|shape| shape.insert(2, 1));
-        [(stride, 1), (padding, 0), (dilation, 1)].into_iter().for_each(|(list, it)| list.insert(0, it));
+        [(stride, 1), (padding, 0), (dilation, 1)]
+            .into_iter()
+            .for_each(|(list, it)| list.insert(0, it));
     }
     let plan = ResidualConvolution::new(describe(handle, &volume, options)?)?;
     planner.plan(0, move |memory: &Memory| {
-        plan.run([Input, Weight, Residual, Bias].map(|role| memory.read(role)), memory.write(Output))
+        plan.run(
+            [Input, Weight, Residual, Bias].map(|role| memory.read(role)),
+            memory.write(Output),
+        )
     })
 }
 

@@ -26,7 +26,11 @@ impl HipLibrary {
         Ok(Self {
             miopen,
             rocblas: rocblas::Handle::new(&stack.rocblas, stream)?,
-            installation: Installation { miopen: stack.miopen.version()?, rocm: stack.hip.release()?, architecture },
+            installation: Installation {
+                miopen: stack.miopen.version()?,
+                rocm: stack.hip.release()?,
+                architecture,
+            },
             shapes: ShapeBudget::default(),
         })
     }
@@ -35,7 +39,12 @@ impl HipLibrary {
         workarounds::refusal(problem, self.installation.miopen)
     }
 
-    fn plan(&mut self, problem: &Problem, options: &PlanOptions, choice: Option<&Choice>) -> Planned {
+    fn plan(
+        &mut self,
+        problem: &Problem,
+        options: &PlanOptions,
+        choice: Option<&Choice>,
+    ) -> Planned {
         if let Some(reason) = self.refusal(problem).or_else(|| self.shapes.refusal(problem)) {
             return Ok(Support::No(reason));
         }

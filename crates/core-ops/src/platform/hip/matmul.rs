@@ -6,12 +6,7 @@ use burn_miopen_ffi::rocblas::{Gemm, GemmShape, Handle, Matrix};
 use super::call::{Memory, Planned, Planner, data_type, supported};
 use crate::platform::{Matmul, MatrixLayout, PlanOptions, Role};
 
-pub fn plan(
-    handle: &Handle,
-    planner: Planner,
-    product: &Matmul,
-    options: &PlanOptions,
-) -> Planned {
+pub fn plan(handle: &Handle, planner: Planner, product: &Matmul, options: &PlanOptions) -> Planned {
     let Matmul { dtype, batch, m, n, k, lhs, rhs } = *product;
     let [lhs, rhs] = [lhs, rhs].map(|MatrixLayout { column_major, leading, batch_stride }| {
         Matrix { column_major, leading, batch_stride }

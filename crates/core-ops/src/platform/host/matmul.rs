@@ -4,8 +4,8 @@ use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
 use crate::platform::{
-    DevicePtr, Library, Matmul, MatrixLayout, Operands, Plan, PlanOptions, Problem, Role, Candidate, Traits,
-    Support,
+    Candidate, DevicePtr, Library, Matmul, MatrixLayout, Operands, Plan, PlanOptions, Problem,
+    Role, Support, Traits,
 };
 use crate::store::Choice;
 use crate::{DType, Result};
@@ -15,7 +15,11 @@ pub(super) struct Gemm;
 const NO_LIBRARY: &str = "the host platform has no vendor library";
 
 impl Library for Gemm {
-    fn candidates(&mut self, problem: &Problem, _: &PlanOptions) -> Result<Support<Vec<Candidate>>> {
+    fn candidates(
+        &mut self,
+        problem: &Problem,
+        _: &PlanOptions,
+    ) -> Result<Support<Vec<Candidate>>> {
         Ok(match problem {
             Problem::Matmul(_) => Candidate::only(),
             _ => Support::No(NO_LIBRARY.to_owned()),

@@ -11,7 +11,9 @@ use std::time::{Duration, Instant};
 
 use compiler::Compiler;
 
-use super::{Capabilities, DevicePtr, Event, Kernel, Link, Platform, PlatformKind, Properties, Runtime};
+use super::{
+    Capabilities, DevicePtr, Event, Kernel, Link, Platform, PlatformKind, Properties, Runtime,
+};
 use crate::{Error, Result};
 
 const ALIGNMENT: usize = 256;
@@ -31,6 +33,7 @@ pub(super) fn open() -> Result<Platform> {
             threads_per_processor: 1,
             shared_memory: 0,
             matrix_cores: &[],
+            has_coarse_f16: false,
             layer_library: None,
             graph_fault: None,
         },

@@ -8,8 +8,8 @@ use cudarc::cudnn::sys::cudnnBatchNormMode_t::{
 };
 use cudarc::cudnn::sys::{self, cudnnBatchNormOps_t::CUDNN_BATCHNORM_OPS_BN as NORM_ONLY};
 
-use super::tensor::TensorDescriptor;
 use super::Cudnn;
+use super::tensor::TensorDescriptor;
 use crate::platform::cuda::status::{Attempt, Failure, Status, support};
 use crate::platform::cuda::{Scalars, pointer};
 use crate::platform::{
