@@ -1,4 +1,4 @@
-// A data gradient whose taps fall in no pattern that a patch could unroll. One element to a thread.
+// A data gradient that no patch fits. One element to a thread.
 
 KERNEL {
   FOR_EACH(i, a->elements) {

@@ -13,7 +13,8 @@ DEVICE source_sum_t direct_sum(const Args *a, Stand stand, idx filter, int tap) 
     const Patch patch = patch_at(a, step);
     FOR_ROLLED(y, Y_PLACES) FOR_ROLLED(x, X_PLACES) if (PLACE_IS_IN(patch, y, x)) {
       const idx offset = tap_offset(a, patch.n, filter, patch.y + y * Y_DILATION, patch.x + x * X_DILATION, tap);
-      if (offset >= 0) sum = MULTIPLY_ADD(LOAD(source, offset), target_decode(*PLACE_POINTER(patch, filter, y, x)), sum);
+      if (offset >= 0)
+        sum = MULTIPLY_ADD(LOAD(source, offset), target_decode(*PLACE_POINTER(patch, filter, y, x)), sum);
     }
   }
   return sum;
@@ -57,7 +58,8 @@ KERNEL {
         const idx team = entry / LINES, line = entry % LINES, channel = stand.first_channel + team * LANES;
         if (!HAS_CHANNEL(channel) || pass * LINES + line >= SUMS) continue;
         source_sum_t total = 0;
-        for (idx member = 0; member < a->members; member++) total += table[line][team * TEAM_PITCH + member * MEMBER_PITCH];
+        for (idx member = 0; member < a->members; member++)
+          total += table[line][team * TEAM_PITCH + member * MEMBER_PITCH];
         const idx at = (stand.part * a->target_shape[1] + channel) * TAPS + pass * LINES + line;
         if (a->parts > 1) STORE(partials, at, total);
         else STORE(result, at, total);

@@ -14,7 +14,8 @@
 
 #define X_STRIDE_OF(tensor) (CHANNELS_LAST ? a->tensor##_stride[3] : 1)
 #define OFFSET_IN(tensor, n, channel, y, x) \
-  ((n) * a->tensor##_stride[0] + (channel) * a->tensor##_stride[1] + (y) * a->tensor##_stride[2] + (x) * X_STRIDE_OF(tensor))
+  ((n) * a->tensor##_stride[0] + (channel) * a->tensor##_stride[1] + (y) * a->tensor##_stride[2] + \
+   (x) * X_STRIDE_OF(tensor))
 #define IS_IN(tensor, axis, position) ((uidx)(position) < (uidx)a->tensor##_shape[axis])
 
 #define FOR_ROLLED(i, count) _Pragma("unroll 1") for (idx i = 0; i < (count); i++)

@@ -47,10 +47,10 @@ pub(super) fn convolve(
     };
     let source = pack(cx, source, problem)?;
     let axes = Axis::both(problem, direction);
-    let is_regular = axes.iter().all(Axis::is_regular);
+    let has_patches = Patch::fits(problem, direction, axes);
     let mut launch = Launch::new(match direction {
         Direction::BackwardWeight => WEIGHT,
-        _ if is_regular => DATA,
+        _ if has_patches => DATA,
         _ => DIRECT,
     });
     bind(&mut launch, problem, direction, axes);
@@ -59,7 +59,7 @@ pub(super) fn convolve(
         launch.input("weight", &copy::contiguous(cx, weight)?);
         launch.output("target", &target).axes("target", target.layout());
     }
-    if !is_regular {
+    if !has_patches {
         return launch.size("elements", target.len()).run_each(cx, target.len()).map(|()| target);
     }
 

@@ -15,8 +15,10 @@ const FEW_TAPS: usize = 9;
 const MOST_PAIRED_TAPS: usize = 32;
 /// Addresses and indices must fit beside these, or the kernel spills to scratch memory.
 const MOST_REGISTERS: usize = 136;
-/// Few enough for a third block on a processor.
-const FEW_REGISTERS: usize = 72;
+/// Few enough for one more block on a processor.
+const REGISTER_STEPS: [usize; 2] = [72, 144];
+/// A loop over filters keeps addresses for each row and column of its window.
+const LONGEST_LOOPED_SIDE: usize = 7;
 /// Every product is unrolled, so this bounds the time to compile.
 const MOST_PRODUCTS: usize = 800;
 
@@ -27,15 +29,25 @@ pub(super) struct Patch {
     /// Adjacent channels that one access moves.
     pub(super) lanes: usize,
     element_size: usize,
+    /// Whether it adds up several filters, in a loop.
+    loops: bool,
     pub(super) format: Format,
     pub(super) direction: Direction,
 }
 
 impl Patch {
-    /// For regular axes.
+    /// Whether a problem can be computed in patches.
+    pub(super) fn fits(problem: &Convolution, direction: Direction, axes: [Axis; 2]) -> bool {
+        let longest = if loops(problem, direction) { LONGEST_LOOPED_SIDE } else { usize::MAX };
+        axes.iter().all(|axis| axis.is_regular() && axis.taps <= longest)
+    }
+
+    /// For a problem that [`fits`](Self::fits).
     pub(super) fn new(problem: &Convolution, direction: Direction, axes: [Axis; 2]) -> Self {
         let (element_size, format) = (problem.dtype.size(), problem.format);
-        let mut patch = Self { axes, places: [1, 1], lanes: 1, element_size, format, direction };
+        let loops = loops(problem, direction);
+        let mut patch =
+            Self { axes, places: [1, 1], lanes: 1, element_size, loops, format, direction };
         let has_pairs = format == Format::ChannelsLast
             && problem.weight[0] == problem.groups
             && problem.groups.is_multiple_of(2);
@@ -119,7 +131,10 @@ impl Patch {
     /// How many blocks a processor has the registers for.
     pub(super) fn resident_blocks(&self) -> usize {
         let loaded = if self.direction == Direction::BackwardWeight { self.elements() } else { 0 };
-        if self.registers() + loaded <= FEW_REGISTERS { 3 } else { 2 }
+        let more = REGISTER_STEPS.iter().filter(|&&step| self.registers() + loaded <= step).count();
+        // These need further registers for their addresses.
+        let is_intricate = self.loops || self.axes.iter().any(|axis| axis.dilation > 1);
+        1 + more.saturating_sub(is_intricate.into())
     }
 
     /// How many there are down and across one channel of one sample.
@@ -140,4 +155,9 @@ impl Patch {
             |axis: usize| self.axes[axis].slots(self.places[axis]) * self.axes[axis].dilation;
         launch.size("reach", reach(0).max(reach(1)));
     }
+}
+
+/// With a channel multiplier, a channel's gradient comes through several filters.
+fn loops(problem: &Convolution, direction: Direction) -> bool {
+    direction == Direction::BackwardData && problem.weight[0] > problem.groups
 }
