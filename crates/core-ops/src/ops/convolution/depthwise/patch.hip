@@ -3,6 +3,13 @@
 // A patch has places and a window has slots, both a dilation apart. A row of either holds LANES
 // channels for each column.
 
+// For CDNA the compiler takes up to twice the registers, and a bound would make it spill.
+#ifdef __GFX9__
+#define RESIDENT_BLOCKS 1
+#else
+#define RESIDENT_BLOCKS FITTING_BLOCKS
+#endif
+
 #define SLOT(A, place, tap) (((place) * A##_STEP + (tap) + A##_LEAD) / A##_SPREAD)
 #define FIRST_SLOT(A) ((A##_LEAD + A##_SPREAD - 1) / A##_SPREAD)
 #define SLOTS(A) (SLOT(A, A##_PLACES - 1, A##_TAPS - 1) + 1)

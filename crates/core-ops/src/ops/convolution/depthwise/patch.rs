@@ -148,7 +148,7 @@ impl Patch {
         launch.constant("Y_PLACES", self.places[0]).constant("X_PLACES", self.places[1]);
         launch.constant("Y_LEAD", y.lead(1)).constant("X_LEAD", x.lead(source_run));
         launch.constant("SOURCE_RUN", source_run).constant("TARGET_RUN", target_run);
-        launch.constant("LANES", self.lanes).constant("RESIDENT_BLOCKS", self.resident_blocks());
+        launch.constant("LANES", self.lanes).constant("FITTING_BLOCKS", self.resident_blocks());
         launch.sizes("patches", &self.counts()).sizes("phases", &[y.phases(), x.phases()]);
         // No kernel reads it. It asks for wide indices if a window reaches that far.
         let reach =
