@@ -70,7 +70,7 @@ fn each_direction(
     report: impl Fn(Direction, f64, f64),
 ) -> Result<()> {
     let (sampler, format) =
-        (Sampler::new(Distribution::Uniform(-1.0, 1.0), dtype)?, cx.device().format());
+        (Sampler::new(Distribution::Uniform(-1.0, 1.0), dtype)?, cx.format(dtype)?);
     let mut draw = |shape: &[usize]| -> Result<Vec<Tensor>> {
         let one = |seed| {
             let drawn = random(cx, &sampler, Generator::new(seed as u64), shape)?;

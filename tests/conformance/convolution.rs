@@ -11,7 +11,7 @@ use crate::harness::*;
 /// The output and every gradient agree, and each direction ran on the vendor's library if any.
 #[track_caller]
 fn agree_on_vendor<const D: usize>(case: impl Fn(&mut Source) -> Tensor<D>) {
-    let device = private(untuned);
+    let device = private(on_vendor);
     agree_on(&device, |source| with_gradients(source, &case));
     assert_eq!(
         directions(&device),
@@ -22,15 +22,8 @@ fn agree_on_vendor<const D: usize>(case: impl Fn(&mut Source) -> Tensor<D>) {
 }
 
 fn directions(device: &Device) -> [u64; 3] {
-    let stats = burn_miopen::stats(device);
-    // cuDNN runs a convolution and its bias as one plan.
-    let (calls, fused) =
-        (&stats.vendor_calls, if platform() == Platform::Cuda { stats.fusion_plans } else { 0 });
-    [
-        calls.convolution_forward + fused,
-        calls.convolution_backward_data,
-        calls.convolution_backward_weight,
-    ]
+    let calls = burn_miopen::stats(device).vendor_calls;
+    [calls.convolution_forward, calls.convolution_backward_data, calls.convolution_backward_weight]
 }
 
 proptest! {

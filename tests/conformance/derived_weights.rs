@@ -47,7 +47,10 @@ impl Layer {
 }
 
 fn folding() -> Device {
-    private(|settings| settings.default_winner = Some(Winner::Kernel))
+    private(|settings| {
+untuned(settings);
+settings.default_winner = Some(Winner::Kernel);
+})
 }
 
 fn image(source: &mut Source, dtype: DType) -> Tensor<4> {

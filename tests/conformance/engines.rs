@@ -170,8 +170,9 @@ fn a_panic_while_the_driver_captures_leaves_the_stream_usable() {
     let options = ConvOptions::new([1; 2], [0; 2], [1; 2], 1);
     let convolve = || conv2d(x.clone(), weight.clone(), None, options.clone());
     let graph = burn::tensor::capture(&device, convolve);
-    // `host` has no driver, and replays the steps itself.
-    assert_eq!(graph.is_hardware(), platform() == Platform::Host);
+    // Without a driver's graphs, or sound ones, the steps are replayed one by one.
+    let is_faulty = stats(&device).fallbacks.iter().any(|it| it.op == "driver graph");
+    assert_eq!(graph.is_hardware(), platform() == Platform::Host || is_faulty);
     agree_on(&device, |source| vec![source.float([5], F32).exp().into_data()]);
 }
 

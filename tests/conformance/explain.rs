@@ -64,8 +64,6 @@ fn a_chain_is_one_node_and_edges_follow_the_data() {
 fn searches_timings_and_checks_are_no_nodes_and_a_refusal_is_told_each_time() {
     let device = private(|settings| settings.plans.search = Search::Find);
     let source = &mut Source::new(device.clone());
-    // A weight in another layout would be repacked during the first timing, and kept.
-    source.viewed(if platform() == Platform::Cuda { View::ChannelsLast } else { View::Packed });
     for groups in [1, 2] {
         let [first, second] = [(); 2].map(|()| explained(&device, layer(source, groups)));
         assert_eq!(first, second);

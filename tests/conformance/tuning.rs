@@ -28,16 +28,8 @@ fn on_a_gpu() -> u64 {
     u64::from(platform() != Platform::Host)
 }
 
-/// A run takes `run`, a trial a millisecond, and `winner` is twice as fast as any other contender.
-fn scripted(run: Duration, winner: Winner) -> impl Fn(&mut Settings) {
-    move |settings| {
-        settings.plans.search = Search::Auto;
-        settings.clock = Some(Clock::scripted(move |_, timed| match timed {
-            Timed::Run => run,
-            Timed::Contender(it) if it.winner != winner => 2 * MILLISECOND,
-            _ => MILLISECOND,
-        }));
-    }
+fn scripted(winner: Winner) -> impl Fn(&mut Settings) {
+    move |settings| (settings.plans.search, settings.clock) = (Search::Auto, Some(favouring(winner)))
 }
 
 /// Runs `case` so often, and gives the counters. The last run is compared with Flex.
@@ -59,7 +51,13 @@ fn layer(source: &mut Source) -> Vec<TensorData> {
 fn a_problem_is_timed_once_it_has_cost_more_than_trying_would() {
     // A quarter of a second pays for the first search, and timing takes 64 runs.
     for (run, before, after) in [(10 * MILLISECOND, 64, ENOUGH), (2 * MILLISECOND, 120, 130)] {
-        let device = private(scripted(run, Winner::Kernel));
+        let device = private(|settings| {
+            settings.plans.search = Search::Auto;
+            settings.clock = Some(Clock::scripted(move |_, timed| match timed {
+                Timed::Contender(it) if it.winner == Winner::Kernel => run / 2,
+                _ => run,
+            }));
+        });
         let early = repeat(&device, before, activation);
         assert_eq!((early.searches, early.plan_checks), (0, on_a_gpu()), "{early}");
         assert_eq!(early.vendor_calls.activation_forward, before as u64 * on_a_gpu(), "{early}");
@@ -93,7 +91,7 @@ fn a_winner_is_stored_and_serves_from_the_first_run_of_the_next_start() {
     let cache = tempfile::tempdir().unwrap();
     let [first, second] = [ENOUGH, 1].map(|runs| {
         let device = private(|settings| {
-            scripted(10 * MILLISECOND, Winner::Kernel)(settings);
+            scripted(Winner::Kernel)(settings);
             (settings.cache_dir, settings.plan_store) = (Some(cache.path().into()), true);
         });
         repeat(&device, runs, activation)
@@ -110,7 +108,7 @@ fn a_shape_met_in_one_pass_gets_no_fusion_plan_and_a_repeated_one_keeps_it_unles
     assert!(has_plan == 1 || !["gfx1030", "sm_90"].contains(&&*architecture));
 
     for winner in [Winner::Vendor, Winner::Kernel] {
-        let device = private(scripted(10 * MILLISECOND, winner));
+        let device = private(scripted(winner));
         let blocks: Case = |it| read![relu(CONV.of(it)), relu(CONV.of(it)), relu(CONV.of(it))];
         let once = repeat(&device, 1, blocks);
         assert_eq!((once.fusion_plans, once.fusion_checks), (0, 0), "{once}");
@@ -133,7 +131,7 @@ fn the_vendor_has_a_norm_first_and_our_kernels_a_depthwise_layer_until_a_timing_
     for (case, winner, expected) in
         [(norm, Winner::Kernel, [1, 0]), (depthwise, Winner::Vendor, [0, 1])]
     {
-        let device = private(scripted(10 * MILLISECOND, winner));
+        let device = private(scripted(winner));
         let [first, tuned, last] = [1, ENOUGH, 1].map(|runs| calls(&repeat(&device, runs, case)));
         assert_eq!([first, last - tuned], expected.map(|it| it * on_a_gpu()), "{}", stats(&device));
     }

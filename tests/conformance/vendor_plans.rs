@@ -16,11 +16,10 @@ fn convolve(x: Tensor<4>, weight: Tensor<4>, bias: Option<Tensor<1>>) -> Tensor<
     conv2d(x, weight, bias, ConvOptions::new([1, 1], [1, 1], [1, 1], groups))
 }
 
-/// The counters after `case` has agreed with Flex on a fresh device, in its preferred layout.
+/// The counters after `case` has agreed with Flex on a fresh device.
 fn counted(case: impl Fn(&mut Source) -> Vec<TensorData>) -> Stats {
     let device = private(untuned);
-    let view = if platform() == Platform::Cuda { View::ChannelsLast } else { View::Packed };
-    agree_on(&device, |source| case(source.viewed(view)));
+    agree_on(&device, case);
     stats(&device)
 }
 
@@ -184,19 +183,15 @@ fn the_output_of_a_rectified_training_norm_can_still_be_read() {
     });
 }
 
+fn residual_block(source: &mut Source) -> Tensor<4> {
+    let (x, weight) = (source.float([2, 8, 9, 9], F32), source.float([8, 8, 3, 3], F32));
+    let ([scale, shift, mean, variance], bias) = (statistics(source, 8), source.float([8], F32));
+    relu(batch_norm(convolve(x.clone(), weight, Some(bias)), scale, shift, mean, variance, 1e-5) + x)
+}
+
 #[test]
 fn a_norm_with_a_residual_and_a_relu_is_one_epilogue() {
-    let stats = counted(|source| {
-        let (x, weight) = (source.float([2, 8, 9, 9], F32), source.float([8, 8, 3, 3], F32));
-        let ([scale, shift, mean, variance], bias) =
-            (statistics(source, 8), source.float([8], F32));
-        let y =
-            batch_norm(convolve(x.clone(), weight, Some(bias)), scale, shift, mean, variance, 1e-5);
-        vec![in_memory_order(relu(y + x))]
-    });
-    if platform() == Platform::Cuda {
-        return assert_fused(&stats, &["sm_90"]);
-    }
+    let stats = counted(|source| read![residual_block(source)]);
     // On `host`, two more unfold the input and put the product in place.
     assert_eq!(
         (stats.vendor_calls.convolution_forward, stats.launches),
@@ -205,9 +200,18 @@ fn a_norm_with_a_residual_and_a_relu_is_one_epilogue() {
     );
 }
 
-/// Reads a result without the launch that packs it.
-fn in_memory_order(tensor: Tensor<4>) -> TensorData {
-    if platform() == Platform::Cuda { tensor.permute([0, 2, 3, 1]) } else { tensor }.into_data()
+#[test]
+fn with_channels_last_the_vendor_is_offered_the_residual_too() {
+    let device = private(|settings| {
+        untuned(settings);
+        settings.format = Some(burn_miopen_backend::core::platform::Format::ChannelsLast);
+    });
+    agree_on(&device, |source| read![residual_block(source.viewed(View::ChannelsLast))]);
+    let stats = stats(&device);
+    assert_fused(&stats, &["sm_90"]);
+    // Debian builds MIOpen without Composable Kernel, which has the solvers.
+    let was_asked = stats.fallbacks.iter().any(|it| it.reason.contains("BiasActivationForward"));
+    assert!(platform() != Platform::Hip || stats.fusion_plans == 1 || was_asked, "{stats}");
 }
 
 #[test]

@@ -71,18 +71,14 @@ fn training_follows_flex_from_the_same_weights() {
         let norms =
             calls.batch_norm_training + calls.batch_norm_backward + calls.batch_norm_inference;
         assert!(calls.convolution_forward + stats.fusion_plans >= 8, "{stats}");
-        // `cuda` prefers our own training norm.
-        let is_hip = platform() == Platform::Hip;
-        assert!(
-            !is_hip || (calls.convolution_forward >= 6 && norms + stats.fusion_plans >= 12),
-            "{stats}"
-        );
+        assert!(calls.convolution_forward >= 6 && norms + stats.fusion_plans >= 12, "{stats}");
     }
     if burn_miopen::info(&device).architecture == "gfx1030" {
-        // MIOpen's fused gradient is wrong on the first layer's 28×28 planes.
+        // The first step gets no fusion plan, nor does the one evaluation. MIOpen's fused gradient is
+        // wrong on the first layer's 28×28 planes.
         let refused: Vec<_> = stats.fallbacks.iter().map(|it| (it.op, it.count)).collect();
-        assert_eq!(refused, [("fused batch norm backward", 3)], "{stats}");
-        assert_eq!((stats.fusion_plans, calls.batch_norm_backward), (6 + 3 + 2, 3), "{stats}");
+        assert_eq!(refused, [("fused batch norm backward", 2)], "{stats}");
+        assert_eq!((stats.fusion_plans, calls.batch_norm_backward), (4 + 2, 2 + 2), "{stats}");
     }
 }
 

@@ -3,10 +3,13 @@
 mod compare;
 mod inputs;
 
+use std::time::Duration;
+
 use burn::tensor::{DType, Device, Tensor, TensorData};
 pub use burn_miopen::Platform;
 use burn_miopen_backend::MiopenDevice;
-use burn_miopen_backend::core::Settings;
+use burn_miopen_backend::core::tune::{Clock, Timed};
+use burn_miopen_backend::core::{Settings, Winner};
 pub use compare::assert_agrees;
 pub use inputs::{FLOATS, INTS, SPECIALS, Source, View, views};
 
@@ -26,6 +29,21 @@ pub fn private(change: impl FnOnce(&mut Settings)) -> Device {
 /// Gives a pattern its fusion plan at first sight, and never changes a route.
 pub fn untuned(settings: &mut Settings) {
     settings.plans.search = burn_miopen::Search::Immediate;
+}
+
+/// Also gives the vendor whatever it takes, on its first solver.
+pub fn on_vendor(settings: &mut Settings) {
+    untuned(settings);
+    settings.default_winner = Some(Winner::Vendor);
+}
+
+/// A clock by which a run takes ten milliseconds, and `winner` is twice as fast as any other route.
+pub fn favouring(winner: Winner) -> Clock {
+    Clock::scripted(move |_, timed| match timed {
+        Timed::Run => Duration::from_millis(10),
+        Timed::Contender(it) if it.winner != winner => Duration::from_millis(2),
+        _ => Duration::from_millis(1),
+    })
 }
 
 pub fn platform() -> Platform {

@@ -4,7 +4,7 @@ mod workload;
 
 use burn_miopen_backend::core::{AllocatorMode, Guards};
 
-use crate::harness::private;
+use crate::harness::{private, untuned};
 
 #[test]
 fn later_steps_plan_compile_allocate_and_wait_for_nothing() {
@@ -12,6 +12,7 @@ fn later_steps_plan_compile_allocate_and_wait_for_nothing() {
     let cache = tempfile::tempdir().unwrap();
     let is_emulated = std::env::var_os("BURN_MIOPEN_EMULATOR_ARCH").is_some();
     let device = private(|settings| {
+        untuned(settings);
         (settings.allocator, settings.guards) = (AllocatorMode::Caching, Guards::Off);
         // The emulator's own tests pay for that once already.
         if !is_emulated {

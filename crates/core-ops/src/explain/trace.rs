@@ -124,7 +124,8 @@ impl Context<'_> {
 
     pub(crate) fn trace_record(&mut self, record: &Record) {
         self.in_traces(|trace| {
-            trace.records.entry(record.problem.clone()).or_insert_with(|| record.clone());
+            let noted = trace.records.entry(record.problem.clone()).or_default();
+            *noted = Record { winner: noted.winner.or(record.winner), ..record.clone() };
         });
     }
 

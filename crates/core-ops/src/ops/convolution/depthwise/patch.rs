@@ -123,13 +123,9 @@ impl Patch {
 
     /// An estimate for the taps, the window, and the half of the patch that is open at a time.
     fn registers(&self) -> usize {
-        let [rows, columns] = [0, 1].map(|axis| self.axes[axis].slots(self.places[axis]));
-        // A loop over a channel's filters keeps the address of each column.
-        let loops = self.is_multiplied && self.direction == Direction::BackwardData;
-        let addresses = if loops { 2 * columns } else { 0 };
+        let window = self.axes[0].slots(self.places[0]) * self.axes[1].slots(self.places[1]);
         let per_word = if self.lanes * self.runs()[0] > 1 { 4 / self.element_size } else { 1 };
-        let window = rows * columns * self.lanes / per_word;
-        self.taps() * self.lanes + window + self.elements() / 2 + addresses
+        self.taps() * self.lanes + window * self.lanes / per_word + self.elements() / 2
     }
 
     /// How many blocks a processor has the registers for.
