@@ -93,12 +93,11 @@ fn half_precision_gradients_use_unrounded_statistics() {
 #[test]
 fn a_lone_inference_norm_runs_on_the_vendor_and_agrees() {
     let device = private(|_| {});
-    let view = if platform() == Platform::Cuda { View::ChannelsLast } else { View::Packed };
     agree_on(&device, |source| {
         let [scale, shift, mean] = [(); 3].map(|()| source.float([5], DType::F32));
         let variance = source.float_with([5], DType::F32, |unit| unit + 0.1);
         read![batch_norm(
-            source.viewed(view).float([2, 5, 4, 3], DType::F32),
+            source.float([2, 5, 4, 3], DType::F32),
             scale,
             shift,
             mean,

@@ -48,13 +48,14 @@ impl Layer {
 
 fn folding() -> Device {
     private(|settings| {
-untuned(settings);
-settings.default_winner = Some(Winner::Kernel);
-})
+        untuned(settings);
+        settings.default_winner = Some(Winner::Kernel);
+    })
 }
 
 fn image(source: &mut Source, dtype: DType) -> Tensor<4> {
-    let view = if platform() == Platform::Cuda { View::ChannelsLast } else { View::Packed };
+    let is_last = platform() == Platform::Cuda && dtype != DType::F32;
+    let view = if is_last { View::ChannelsLast } else { View::Packed };
     let image = source.viewed(view).float([2, 8, 9, 9], dtype);
     source.viewed(View::Packed);
     image

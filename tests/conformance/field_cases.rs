@@ -41,10 +41,12 @@ fn a_grouped_strided_bf16_layer_equals_its_unfused_result() {
         let bias = Some(source.float([16], DType::BF16));
         read![relu(conv2d(x, weight, bias, ConvOptions::new([2; 2], [1; 2], [1; 2], 4)))]
     };
-    let [fused, unfused] = [true, false].map(|on| private(|settings| {
-untuned(settings);
-settings.fusion = on;
-}));
+    let [fused, unfused] = [true, false].map(|on| {
+        private(|settings| {
+            untuned(settings);
+            settings.fusion = on;
+        })
+    });
     let [actual, expected] = [&fused, &unfused].map(|it| layer(&mut Source::new(it.clone())));
     assert_agrees(&actual[0], &expected[0], "against the unfused result");
 
@@ -187,8 +189,8 @@ fn a_half_weight_gradient_keeps_its_samples_and_groups_apart_for_any_batch() {
 fn a_dilated_volume_of_one_channel_agrees_with_and_without_a_search() {
     for search in [Search::Immediate, Search::Find] {
         let device = private(|settings| {
-(settings.plans.search, settings.clock) = (search, Some(favouring(Winner::Vendor)));
-});
+            (settings.plans.search, settings.clock) = (search, Some(favouring(Winner::Vendor)));
+        });
         agree_on(&device, |source| {
             with_gradients(source, |source| {
                 let [x, weight] =

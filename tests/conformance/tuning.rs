@@ -29,7 +29,9 @@ fn on_a_gpu() -> u64 {
 }
 
 fn scripted(winner: Winner) -> impl Fn(&mut Settings) {
-    move |settings| (settings.plans.search, settings.clock) = (Search::Auto, Some(favouring(winner)))
+    move |settings| {
+        (settings.plans.search, settings.clock) = (Search::Auto, Some(favouring(winner)))
+    }
 }
 
 /// Runs `case` so often, and gives the counters. The last run is compared with Flex.

@@ -186,7 +186,9 @@ fn the_output_of_a_rectified_training_norm_can_still_be_read() {
 fn residual_block(source: &mut Source) -> Tensor<4> {
     let (x, weight) = (source.float([2, 8, 9, 9], F32), source.float([8, 8, 3, 3], F32));
     let ([scale, shift, mean, variance], bias) = (statistics(source, 8), source.float([8], F32));
-    relu(batch_norm(convolve(x.clone(), weight, Some(bias)), scale, shift, mean, variance, 1e-5) + x)
+    relu(
+        batch_norm(convolve(x.clone(), weight, Some(bias)), scale, shift, mean, variance, 1e-5) + x,
+    )
 }
 
 #[test]

@@ -14,21 +14,11 @@ use crate::route::{Route, UNKNOWN_ERROR, UNSUPPORTED, first, forward};
 struct Refusals {
     spatial: Option<&'static str>,
     pointwise: Option<&'static str>,
-    spatial_with_norm: Option<&'static str>,
 }
 
-const FUSES: Refusals =
-    Refusals { spatial: None, pointwise: Some(UNKNOWN_ERROR), spatial_with_norm: None };
-const FAILS: Refusals = Refusals {
-    spatial: Some(UNKNOWN_ERROR),
-    pointwise: Some(UNKNOWN_ERROR),
-    spatial_with_norm: Some(UNSUPPORTED),
-};
-const DECLINES: Refusals = Refusals {
-    spatial: Some(UNSUPPORTED),
-    pointwise: Some(UNSUPPORTED),
-    spatial_with_norm: Some(UNSUPPORTED),
-};
+const FUSES: Refusals = Refusals { spatial: None, pointwise: Some(UNKNOWN_ERROR) };
+const FAILS: Refusals = Refusals { spatial: Some(UNKNOWN_ERROR), pointwise: Some(UNKNOWN_ERROR) };
+const DECLINES: Refusals = Refusals { spatial: Some(UNSUPPORTED), pointwise: Some(UNSUPPORTED) };
 
 #[track_caller]
 fn assert_fused_unless(route: Route, refusal: Option<&str>) {
@@ -50,16 +40,8 @@ fn check(architecture: &str, refusals: Refusals) {
     assert_fused_unless(plain(Conv { kernel: 7, ..CONV }), refusals.spatial);
     assert_fused_unless(plain(Conv { kernel: 1, ..CONV }), refusals.pointwise);
     // A norm that is refused is folded into the weights, for a plan without it.
-    let assert_folded = |route: Route, refusal| {
-        let mut reasons = vec![UNSUPPORTED, refusal];
-        reasons.dedup();
-        route.is("convolution, kernel", &reasons);
-    };
-    match refusals.spatial_with_norm {
-        None => assert_fused_unless(normed(CONV), None),
-        Some(_) => assert_folded(normed(CONV), refusals.spatial.unwrap()),
-    }
-    assert_folded(normed(Conv { kernel: 1, ..CONV }), refusals.pointwise.unwrap());
+    assert_fused_unless(normed(CONV), refusals.spatial);
+    assert_fused_unless(normed(Conv { kernel: 1, ..CONV }), refusals.pointwise);
     // Some would accept this one, and ignore its groups.
     assert_fused_unless(plain(Conv { groups: 2, ..CONV }), Some("fused-groups"));
 

@@ -10,7 +10,7 @@ use burn::tensor::ops::ConvOptions;
 use burn_miopen::stats;
 
 use crate::child::{is_child, rerun};
-use crate::harness::{Source, agree_on, agree_with_f64, miopen, private, with_gradients};
+use crate::harness::{Source, agree_on, agree_with_f64, miopen, private, untuned, with_gradients};
 use crate::layers::training_norm;
 use crate::miopen_log::{DETAILS, LOGGING, functions, programs};
 use crate::warnings::warnings;
@@ -48,13 +48,14 @@ fn compiling_stops_after_a_few_of_fifty_lengths() {
 
         let stats = stats(&device);
         let calls = &stats.vendor_calls;
-        assert_eq!(calls.convolution_forward + stats.fusion_plans, 50, "{stats}");
+        // A size that is met once gets no fusion plan.
+        assert_eq!((calls.convolution_forward, stats.fusion_plans), (50, 0), "{stats}");
         let others = [calls.convolution_backward_data, calls.convolution_backward_weight];
         assert_eq!((others, calls.activation_forward), ([50; 2], 50), "{stats}");
         assert_eq!((calls.batch_norm_training, calls.batch_norm_backward), (8, 8), "{stats}");
         let moved = stats.fallbacks.iter().filter(|it| it.reason.contains("shape keeps changing"));
         let moved: Vec<_> = moved.map(|it| (it.op, it.count)).collect();
-        let ops = ["fused convolution", "batch norm training", "batch norm backward"];
+        let ops = ["batch norm training", "batch norm backward"];
         return assert_eq!(moved, ops.map(|op| (op, 42)), "{stats}");
     }
     let cache = tempfile::tempdir().unwrap();
@@ -76,14 +77,15 @@ fn plans_beyond_the_caches_capacity_are_destroyed_and_the_heap_levels_off() {
         let device = private(|settings| {
             settings.plan_capacity = CAPACITY.try_into().unwrap();
             settings.verify_fusion = false;
+            untuned(settings);
         });
         // Three plans each, for which MIOpen compiles nothing new. A plan keeps its problem as text, so
-        // the sizes have as many digits in the last round as in the second.
+        // the sizes have as many digits in the last round as in the second, and share a verdict.
         let run = |case: usize| {
             agree_on(&device, |source: &mut Source| {
-                let [x, weight] = [[1, 2, 100 + case], [2, 2, 3]].map(|it| source.float(it, F32));
+                let [x, weight] = [[1, 2, 128 + case], [2, 2, 3]].map(|it| source.float(it, F32));
                 let mut results = read![convolve(x, weight, None)];
-                results.extend(read![tanh(source.float([4 + 4 * case], F32))]);
+                results.extend(read![tanh(source.float([512 + 4 * case], F32))]);
                 let (x, it) =
                     (source.float([2, 3, 4, 4], F32), source.float_with([3], F32, f64::exp));
                 let epsilon = 1e-5 * (1 + case % CASES) as f64;

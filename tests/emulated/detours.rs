@@ -5,13 +5,13 @@ use burn::tensor::module::{conv1d, conv2d};
 use burn::tensor::ops::ConvOptions;
 use burn::tensor::{Tensor, TensorData};
 use burn_miopen::stats;
+use burn_miopen_backend::core::platform::Format;
 
 use crate::child::{is_child, rerun, rerun_cold};
 use crate::harness::{Source, agree_on, agree_with_f64, miopen, private, with_gradients};
 use crate::layers::{CONV, Conv, inference_norm, training_norm};
 use crate::miopen_log::{LOGGING, calls, functions};
 use crate::read;
-use crate::route::last;
 use crate::warnings::warnings;
 
 fn plain(source: &mut Source) -> Vec<TensorData> {
@@ -37,7 +37,7 @@ fn unfolding_comes_before_the_naive_solver_which_is_a_counted_fallback_with_one_
 
 #[test]
 fn channels_last_with_extents_of_one_gives_the_right_values() {
-    let device = private(last);
+    let device = private(|it| it.format = Some(Format::ChannelsLast));
     let [x, weight] = [[1, 1, 2, 1], [2, 1, 1, 1]].map(|it| Tensor::<4>::ones(it, &device));
     for _ in 0..3 {
         let y =

@@ -76,7 +76,10 @@ fn miopens_workspace_is_guarded() {
 
 #[test]
 fn a_grouped_weight_gradient_over_single_pixels_breaks_no_guard() {
-    let device = private(|settings| settings.guards = Guards::Both);
+    let device = private(|settings| {
+        crate::harness::on_vendor(settings);
+        settings.guards = Guards::Both;
+    });
     agree_on(&device, |source| {
         let [input, weight, gradient] = [[100, 3, 1, 1], [120, 1, 1, 1], [100, 120, 1, 1]]
             .map(|it| source.float(it, DType::F32));

@@ -11,7 +11,7 @@ use crate::child::{is_child, rerun_cold};
 use crate::harness::miopen;
 use crate::miopen_log::{Call, DETAILS, LOGGING, calls, functions};
 
-const SKIP: (&str, &str) = ("BURN_MIOPEN_EMULATOR_SKIP_EXECUTION", "on");
+const SKIP: (&str, &str) = ("BURN_MIOPEN_EMULATOR_SKIP_EXECUTION", "only");
 /// Each direction, with its name for the descriptor of the input or its gradient.
 const DIRECTIONS: [(&str, &str); 3] = [
     ("miopenConvolutionForwardImmediate", "xDesc"),
@@ -53,15 +53,15 @@ fn a_batch_of_more_than_two_billion_elements_reaches_miopen_in_halves() {
         };
         calls(&log, function).into_iter().map(samples).collect()
     });
-    // Each size is tried once on scratch memory.
-    assert_eq!([forward, data], [[[2049, 1], [2049, 1], [2048, 1], [2048, 1]]; 2]);
+    // The first is checked on scratch memory, and its verdict covers the second.
+    assert_eq!([forward, data], [[[2049, 1], [2049, 1], [2048, 1]]; 2]);
     let samples = |[batch, groups]: &[u64; 2]| batch * groups;
     let tried: u64 = BTreeSet::from_iter(&weight).into_iter().map(samples).sum();
     assert_eq!(weight.iter().map(samples).sum::<u64>() - tried, 4097);
 
     let forward = calls(&log, DIRECTIONS[0].0);
     let [front, back] =
-        [1, 3].map(|at| u64::from_str_radix(&forward[at].argument("x")[2..], 16).unwrap());
+        [1, 2].map(|at| u64::from_str_radix(&forward[at].argument("x")[2..], 16).unwrap());
     assert_eq!(back - front, 2049 * 2 * 512 * 512 * 2);
 }
 
@@ -72,7 +72,7 @@ fn by_default_a_first_call_on_a_large_convolution_times_no_solver() {
     }
     let log = rerun_cold(&[SKIP, LOGGING, DETAILS]);
     let called = functions(&log);
-    assert!(called.keys().all(|name| !name.contains("Find")), "{called:?}");
+    assert!(called.keys().all(|name| !name.starts_with("miopenFind")), "{called:?}");
     assert!(!log.contains("EvaluateInvokers"));
     // Once on scratch memory, and once for the result.
     assert_eq!(DIRECTIONS.map(|(function, _)| called[function]), [2; 3]);

@@ -111,10 +111,11 @@ fn an_import_saves_the_search_but_not_the_check_and_a_wrong_solver_never_runs() 
     // Whether the fusion plan runs is up to a timing, whose winner is imported too.
     let fusion_plans = start(origin.path(), &[FIND]).0.fusion_plans;
     let archive = exported(origin.path());
-    assert_eq!(archive.records(), 2);
+    // Each of the two problems, and its check.
+    assert_eq!(archive.records(), 4);
     let mut wrong = archive.clone();
     // ConvOclDirectFwd1x1, which would read this 3 by 3 filter as 1 by 1.
-    wrong.targets[0].plans[0].choice.as_mut().unwrap().id = 13;
+    wrong.targets[0].plans.iter_mut().find_map(|it| it.choice.as_mut()).unwrap().id = 13;
     for (cache, file, expected) in [(honest, archive.clone(), (0, 1)), (edited, wrong, (1, 0))] {
         Store::at(cache.path()).import(file).unwrap();
         std::os::unix::fs::symlink(origin.path().join("kernels"), cache.path().join("kernels"))

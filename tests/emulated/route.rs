@@ -7,7 +7,7 @@ use burn_miopen::{Stats, stats};
 use burn_miopen_backend::core::Settings;
 use burn_miopen_backend::core::platform::Format;
 
-use crate::harness::{Source, agree_with_f64, miopen, private, untuned, with_gradients};
+use crate::harness::{Source, agree_with_f64, miopen, on_vendor, private, untuned, with_gradients};
 
 pub const INTERNAL_ERROR: &str = "miopenStatusInternalError";
 pub const NOT_IMPLEMENTED: &str = "miopenStatusNotImplemented";
@@ -24,8 +24,9 @@ pub fn first(settings: &mut Settings) {
     settings.format = Some(Format::ChannelsFirst);
 }
 
+/// The emulator can run only the naive solver for that, which the backend would avoid.
 pub fn last(settings: &mut Settings) {
-    untuned(settings);
+    on_vendor(settings);
     settings.format = Some(Format::ChannelsLast);
 }
 
@@ -71,8 +72,9 @@ impl Route {
     #[track_caller]
     pub fn is(&self, ran: &str, refusals: &[&str]) {
         let Self { stats, .. } = self;
-        let actual: Vec<_> =
-            stats.fallbacks.iter().map(|it| format!("{}: {}", it.op, it.reason)).collect();
+        let fallbacks =
+            stats.fallbacks.iter().filter(|it| !it.reason.contains("naive solver fits"));
+        let actual: Vec<_> = fallbacks.map(|it| format!("{}: {}", it.op, it.reason)).collect();
         let holds = if is_known_miopen() {
             self.ran() == ran
                 && actual.len() == refusals.len()

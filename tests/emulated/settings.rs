@@ -37,8 +37,9 @@ fn deterministic_mode_reaches_miopen_and_rocblas() {
     };
     let (on, off) = (run("on"), run("off"));
     // MIOPEN_CONVOLUTION_ATTRIB_DETERMINISTIC is attribute 1.
-    assert_eq!(attributes(&on), [["1", "1"]; 3]);
-    assert_eq!(calls(&on, "miopenCreateConvolutionDescriptor").len(), 3);
+    // Each direction is described to list its solvers, and to build one.
+    assert_eq!(attributes(&on), [["1", "1"]; 6]);
+    assert_eq!(calls(&on, "miopenCreateConvolutionDescriptor").len(), 6);
     assert!(attributes(&off).is_empty());
     assert!(on.contains("11,5,7,1,atomics_not_allowed") && !on.contains("atomics_allowed"), "{on}");
     assert!(off.contains("11,5,7,1,atomics_allowed"), "{off}");
@@ -50,7 +51,9 @@ fn the_layout_reaches_miopen() {
         return train();
     }
     for (layout, strides) in [("", "{72, 36, 6, 1}"), ("channels-last", "{72, 1, 12, 2}")] {
-        let log = rerun(&[LOGGING, ("BURN_MIOPEN_LAYOUT", layout)]);
+        // With a workspace, the other layout would take the place of the naive solver.
+        let log =
+            rerun(&[LOGGING, ("BURN_MIOPEN_LAYOUT", layout), ("BURN_MIOPEN_WORKSPACE_LIMIT", "0")]);
         let input = calls(&log, "miopenConvolutionForwardImmediate")[0].argument("xDesc");
         assert!(input.contains(strides), "{layout:?}: {input}");
     }
@@ -94,8 +97,11 @@ fn a_timed_search_is_refused_in_deterministic_mode() {
     if is_child() {
         let builder = DeviceBuilder::new().deterministic(true);
         let error = builder.open(0).unwrap_err().to_string();
-        assert!(error.contains("deterministic mode needs the immediate search policy"), "{error}");
-        builder.search(Search::Immediate).open(0).unwrap();
+        assert!(
+            error.contains("deterministic mode needs the auto or immediate search policy"),
+            "{error}"
+        );
+        builder.search(Search::Auto).open(0).unwrap();
         return;
     }
     rerun(&[("BURN_MIOPEN_SEARCH", "find")]);
@@ -105,8 +111,7 @@ fn a_timed_search_is_refused_in_deterministic_mode() {
 fn a_bad_variable_keeps_the_device_shut() {
     if is_child() {
         for error in [try_device(0), DeviceBuilder::new().open(0)].map(Result::unwrap_err) {
-            let expected =
-                "BURN_MIOPEN_SEARCH=\"fast\" is not valid: expected immediate, find or exhaustive";
+            let expected = "BURN_MIOPEN_SEARCH=\"fast\" is not valid: expected auto, immediate, find or exhaustive";
             assert_eq!(error.to_string(), expected);
         }
         return;

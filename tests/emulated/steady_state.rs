@@ -67,7 +67,8 @@ fn later_steps_only_run_plans_and_miopens_log_agrees_with_the_counters() {
         });
     }
     let cache = tempfile::tempdir().unwrap();
-    let log = rerun(&[LOGGING, DETAILS, ("BURN_MIOPEN_CACHE_DIR", cache.path().to_str().unwrap())]);
+    let cache = ("BURN_MIOPEN_CACHE_DIR", cache.path().to_str().unwrap());
+    let log = rerun(&[LOGGING, DETAILS, cache, ("BURN_MIOPEN_SEARCH", "immediate")]);
     let parts: Vec<_> = log.split("later steps begin").collect();
     assert_eq!(parts.len(), 5);
     assert!(functions(parts[0]).contains_key("miopenCreateTensorDescriptor"));

@@ -32,7 +32,7 @@ fn no_norm_is_fused_on_channels_last_data() {
     forward(last, |source| {
         relu(inference_norm(CONV.of(source.viewed(View::ChannelsLast)), source, F32))
     })
-    .is("convolution, kernel", &["fused-norm-channels-last", crate::route::UNSUPPORTED]);
+    .is("convolution, kernel", &[crate::route::UNSUPPORTED]);
 }
 
 #[test]

@@ -41,7 +41,7 @@ impl MiopenDevice {
         if let Some(engine) = ENGINES[..PLATFORM_SLOTS].get(index).and_then(OnceLock::get) {
             let mut wanted = engine.device.settings().clone();
             change(&mut wanted);
-            engine.device.settings().check_same(&wanted, index)?;
+            engine.device.check_same(&wanted, index)?;
             return Ok(Self { slot: index as u16 });
         }
         let mut settings = Settings::from_env()?;

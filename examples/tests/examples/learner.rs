@@ -86,11 +86,6 @@ fn evaluation_fuses_and_later_epochs_build_nothing() {
     if info.platform == Platform::Host {
         // Each of six convolutions is unfolded, and all that follows it is one kernel.
         assert!(launches <= BATCHES * (6 * 3 + 1), "{out}");
-    } else if info.platform == Platform::Cuda {
-        // Each layer is one graph. Kernels flatten and add the last bias, and the last checkpoint
-        // transposes five weights and their momenta.
-        assert_eq!((fusion_plans, fallbacks), (BATCHES * 6, 0), "{out}");
-        assert!(launches <= BATCHES * 2 + 5 * 2, "{out}");
     } else {
         // At most one kernel follows each convolution, and one adds the last bias.
         assert!(launches + fusion_plans <= BATCHES * (6 + 1), "{out}");

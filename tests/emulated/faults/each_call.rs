@@ -12,7 +12,7 @@ use burn_miopen_backend::core::{self, AllocatorMode, DType, Settings};
 use super::{control, free_bytes, live_objects};
 use crate::child::{is_child, rerun};
 use crate::devices::{TWO, both};
-use crate::harness::{assert_agrees, numbers, private};
+use crate::harness::{assert_agrees, numbers, private, untuned};
 use crate::model::Trainer;
 
 /// The result of `work` with its `n`-th call failing, or `None` if it makes fewer.
@@ -90,7 +90,7 @@ fn training_step(device: &Device) -> Vec<Tensor<1>> {
 #[test]
 fn a_training_step_gives_right_values_or_names_the_operation_and_the_call() {
     if is_child() {
-        let device = private(|_| {});
+        let device = private(untuned);
         training_step(&device).into_iter().for_each(|loss| drop(loss.into_data()));
         let before = live_objects();
         let calls = fail_each_call(&device, training_step);
@@ -105,6 +105,7 @@ fn a_training_step_gives_right_values_or_names_the_operation_and_the_call() {
 fn so_does_a_step_that_builds_and_checks_every_plan_anew() {
     if is_child() {
         let device = private(|settings| {
+            untuned(settings);
             (settings.plan_store, settings.plan_capacity) = (false, 1.try_into().unwrap());
         });
         assert_among(&fail_each_call(&device, training_step), &["miopenConvolutionForward"]);

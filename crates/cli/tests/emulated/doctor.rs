@@ -9,7 +9,7 @@ use crate::program::{assert_says, doctor, named};
 
 const PATIENT: &str = "--timeout 600";
 const HIP_VERSION: &str = "BURN_MIOPEN_EMULATOR_HIP_VERSION";
-const SOUND_GRAPHS: (&str, &str) = (HIP_VERSION, "7.2.4");
+pub const SOUND_GRAPHS: (&str, &str) = (HIP_VERSION, "7.2.4");
 
 /// A report from behind a `library` whose `function` has this body.
 fn with_library(library: &str, function: &str, body: &str, options: &str) -> Value {

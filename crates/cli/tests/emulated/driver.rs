@@ -1,5 +1,6 @@
 //! `driver` on MIOpen.
 
+use crate::doctor::SOUND_GRAPHS;
 use crate::program::{assert_says, feed, run};
 
 const CONV: &str = "conv -n 2 -c 8 -H 12 -W 12 -k 16 -p 1 -q 1 -i 1";
@@ -52,9 +53,12 @@ fn the_search_flags_reach_miopen() {
         ("MIOPEN_USER_DB_PATH", database.path().to_str().unwrap()),
     ];
     let log = |flags| run(&format!("driver {CONV} -F 1 {flags}"), &variables).ending(0).stderr;
-    assert!(!log("-S 0").contains("miopenFindConvolution"));
-    assert_says(log(""), "exhaustiveSearch = 0");
-    assert_says(log("-s 1"), "exhaustiveSearch = 1");
+    let tuning = |flags| {
+        let log = log(flags);
+        let (_, arguments) = log.split_once("miopenSetFindOptionTuning")?;
+        Some(arguments.split_once("value = ")?.1.starts_with('1'))
+    };
+    assert_eq!(["-S 0", "", "-s 1"].map(tuning), [None, Some(false), Some(true)]);
 }
 
 #[test]
@@ -104,7 +108,8 @@ fn each_buffer_check_guards_its_own_side() {
 fn a_graph_is_replayed_without_calling_miopen_again() {
     let calls = |flags| {
         let output =
-            run(&format!("driver {CONV} -F 1 -S 0 -t 1 {flags}"), &[LOG_COMMANDS]).ending(0);
+            run(&format!("driver {CONV} -F 1 -S 0 -t 1 {flags}"), &[LOG_COMMANDS, SOUND_GRAPHS])
+                .ending(0);
         assert_eq!(output.stdout.contains("replayed as a graph; verified"), flags != "-i 9");
         output.stderr.matches(" -S ").count()
     };

@@ -20,8 +20,7 @@ impl Context<'_> {
             Support::Yes(candidates) => candidates,
             Support::No(reason) => return Ok(Support::No(reason)),
         };
-        // A tool that tests the library takes whatever that offers first.
-        let is_pinned = self.device.settings().default_winner == Some(Winner::Vendor);
+        let is_pinned = self.tests_library();
         let (real, naive): (Vec<_>, Vec<_>) =
             candidates.iter().partition(|it| is_pinned || !it.is_naive);
         let mut reasons = Vec::new();
@@ -109,9 +108,9 @@ impl Context<'_> {
         choice: Option<&Choice>,
     ) -> Result<Support<Planned>> {
         let (device, text) = (self.device, problem.to_string());
-        if self.is_checked(problem)
-            && device.store.lock().verdict(&check_of(problem, choice)).0 == Some(Verdict::Disagrees)
-        {
+        let (verdict, is_inherited) = device.store.lock().verdict(&check_of(problem, choice));
+        if self.is_checked(problem) && verdict == Some(Verdict::Disagrees) {
+            self.caches.stats.plan_store_hits += u64::from(is_inherited && choice.is_none());
             self.note_drop(problem, choice);
             return Ok(Support::No(DISAGREED.to_owned()));
         }
@@ -152,7 +151,10 @@ impl Context<'_> {
         self.caches.stats.plan_store_hits += u64::from(is_inherited && choice.is_none());
 
         let needs_check = is_checked && verdict.is_none();
-        let outcome = match (needs_check, planned.traits.needs_trial) {
+        let outcome = match (
+            needs_check,
+            planned.traits.needs_trial || (self.tests_library() && choice.is_some()),
+        ) {
             (true, _) => self.as_trial(|cx| verify::check(cx, &planned)),
             (false, true) => self.as_trial(|cx| verify::try_out(cx, &planned)),
             (false, false) => Ok(Support::Yes(None)),
@@ -198,7 +200,16 @@ impl Context<'_> {
     }
 
     fn is_checked(&self, problem: &Problem) -> bool {
-        !problem.is_fused() || self.device.settings().verify_fusion
+        match problem.is_fused() {
+            true => self.device.settings().verify_fusion,
+            false => !self.tests_library(),
+        }
+    }
+
+    /// Whether the device belongs to a tool that tests the library. That takes whatever the library
+    /// offers first, and judges the results itself.
+    fn tests_library(&self) -> bool {
+        self.device.settings().default_winner == Some(Winner::Vendor)
     }
 
     /// Where the library has no other candidate, the refusal is counted and warned of instead.

@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::ops::convolution::unfolds_within_limit;
 use crate::platform::{Candidate, Convolution, Direction, Problem, Support};
-use crate::{Context, Result};
+use crate::{Context, Device, Result};
 
 /// More pieces than this take longer to launch than the naive solver takes to run.
 const MOST_PIECES: usize = 256;
@@ -83,28 +83,41 @@ impl Context<'_> {
         candidates: &[Candidate],
     ) -> Result<Option<Detour>> {
         let device = self.device;
-        let fits =
-            |list: &[Candidate]| list.iter().any(|it| !it.is_naive && it.fits(&device.options));
-        let is_real = |list: &[Candidate]| list.iter().any(|it| !it.is_naive);
         let unfolds = unfolds_within_limit(device, conv);
         // Otherwise a real solver was wrong or did not build, and these detours could lead back to it.
-        if !fits(candidates) {
-            // MIOpen does not list a solver whose columns, or whose grid, would be far too large.
-            if is_real(candidates) || candidates.is_empty() || !unfolds {
-                for split in Split::all(conv) {
-                    if fits(&self.listed(split.piece(conv), direction)?) {
-                        return Ok(Some(Detour::Split(split)));
-                    }
-                }
+        if !has_fitting(candidates, device) {
+            if let Some(split) = self.split_for_solver(conv, direction, candidates)? {
+                return Ok(Some(Detour::Split(split)));
             }
             let other = Convolution { format: conv.format.other(), ..conv.clone() };
-            let other = self.listed(other, direction)?;
-            if fits(&other) || (is_real(&other) && !is_real(candidates) && !unfolds) {
+            let listed = self.listed(other.clone(), direction)?;
+            if has_fitting(&listed, device)
+                || self.split_for_solver(&other, direction, &listed)?.is_some()
+            {
                 return Ok(Some(Detour::OtherLayout));
             }
         }
         let split = Split::all(conv).find(|it| unfolds_within_limit(device, &it.piece(conv)));
         Ok(split.filter(|_| !unfolds).map(Detour::Split))
+    }
+
+    fn split_for_solver(
+        &mut self,
+        conv: &Convolution,
+        direction: Direction,
+        candidates: &[Candidate],
+    ) -> Result<Option<Split>> {
+        // Size can also hide a solver: MIOpen lists none whose columns or grid would be far too large.
+        let has_only_naive = !candidates.is_empty() && candidates.iter().all(|it| it.is_naive);
+        if has_only_naive && unfolds_within_limit(self.device, conv) {
+            return Ok(None);
+        }
+        for split in Split::all(conv) {
+            if has_fitting(&self.listed(split.piece(conv), direction)?, self.device) {
+                return Ok(Some(split));
+            }
+        }
+        Ok(None)
     }
 
     /// Whether the library has a real solver for the convolution as it stands.
@@ -118,7 +131,7 @@ impl Context<'_> {
             return Ok(known);
         }
         let listed = self.uncaptured(|cx| cx.listed(key.0.clone(), direction))?;
-        let has_one = listed.iter().any(|it| !it.is_naive && it.fits(&self.device.options));
+        let has_one = has_fitting(&listed, self.device);
         self.caches.plans.solvable.put(key, has_one);
         Ok(has_one)
     }
@@ -130,4 +143,9 @@ impl Context<'_> {
             Support::No(_) => Vec::new(),
         })
     }
+}
+
+/// Whether a real solver is among them, within the workspace limit.
+fn has_fitting(candidates: &[Candidate], device: &Device) -> bool {
+    candidates.iter().any(|it| !it.is_naive && it.fits(&device.options))
 }

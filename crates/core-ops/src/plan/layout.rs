@@ -6,7 +6,7 @@
 use std::sync::OnceLock;
 
 use crate::platform::{Convolution, Direction, Format};
-use crate::{Context, DType, Device, Result};
+use crate::{Context, DType, Device, Result, Settings};
 
 /// No database of the vendor's has this batch, so the answer holds for layers that none has either.
 const PROBED_BATCH: usize = 44;
@@ -22,6 +22,19 @@ impl Device {
             Some(index) => self.formats.0[index].get().copied(),
             None => Some(Format::ChannelsFirst),
         })
+    }
+
+    /// Fails if `wanted` differs from the settings of this device, which is number `index`. A layout
+    /// that it uses for every type anyway is no difference.
+    pub fn check_same(&self, wanted: &Settings, index: usize) -> Result<()> {
+        let mut own = self.settings().clone();
+        if own.format.is_none() && wanted.format.is_some() {
+            let cx = &mut self.context(Default::default());
+            let [single, f16, bf16] = [DType::F32, DType::F16, DType::BF16].map(|it| cx.format(it));
+            let formats = [single?, f16?, bf16?];
+            own.format = wanted.format.filter(|&format| formats == [format; 3]);
+        }
+        own.check_same(wanted, index)
     }
 
     pub(crate) fn uses_matrix_cores(&self, dtype: DType) -> bool {

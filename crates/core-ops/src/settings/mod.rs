@@ -105,7 +105,7 @@ impl Settings {
 
     /// Fails if `wanted` differs from these, the settings of the open device `index`, in anything
     /// that a caller can choose.
-    pub fn check_same(&self, wanted: &Self, index: usize) -> Result<()> {
+    pub(crate) fn check_same(&self, wanted: &Self, index: usize) -> Result<()> {
         let mut pairs = self.choices().into_iter().zip(wanted.choices());
         match pairs.find(|(current, wanted)| current != wanted) {
             Some(((setting, current), (_, wanted))) => {

@@ -83,7 +83,10 @@ impl<'a> Solvers<'a> {
         let direction = native(self.direction);
         // MIOpen's own figure can be that of its first guess alone.
         let listed = supported!(self.described.solutions(direction)?);
-        let (own, limit) = (supported!(self.described.find_workspace_bytes(direction)?), self.options.workspace_limit);
+        let (own, limit) = (
+            supported!(self.described.find_workspace_bytes(direction)?),
+            self.options.workspace_limit,
+        );
         let wanted = listed.iter().map(Solution::workspace_bytes).filter(|&it| it <= limit);
         let loan = planner.borrow(scratch, wanted.fold(own.min(limit), usize::max))?;
         let (memory, exhaustive) = (loan.memory(), self.options.search == Search::Exhaustive);
