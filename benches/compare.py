@@ -2,7 +2,8 @@
 """Time this backend and PyTorch on one GPU, and print the ratios.
 
 Needs a CUDA or ROCm build of PyTorch, and torchvision.
-The first step of each side meets empty caches.
+The backend has its default settings but for TF32, which PyTorch has too, and is timed once its
+tuning has settled. The first step of each side meets empty caches.
 """
 
 import argparse
@@ -53,10 +54,13 @@ ROWS = [
 ]
 
 
-def ours(program: list[str], case: Case) -> Figures:
+def ours(program: list[str], case: Case, search: str) -> Figures:
     names = ["--models", "--tasks", "--batches", "--dtypes", "--modes"]
     flags = [f"{name}={value}" for name, value in zip(names, case, strict=True)]
-    output = subprocess.run(program + flags, check=True, stdout=subprocess.PIPE, text=True).stdout
+    # One check of each case's results is enough.
+    flags += ["--unchecked"] if search else []
+    output = subprocess.run(program + flags, check=True, stdout=subprocess.PIPE, text=True,
+                            env=os.environ | {"BURN_MIOPEN_SEARCH": search}).stdout
     print(output, end="", file=sys.stderr)
     figures: Figures = json.loads(output.splitlines()[-1])
     return figures
@@ -78,6 +82,21 @@ def empty_caches(folder: Path) -> None:
     folder.mkdir(mode=0o700)
 
 
+def processor() -> str:
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    return next(names, "unknown")
+
+
+def print_tuning(backend: dict[Case, Figures], found: dict[Case, Figures]) -> None:
+    print("| Workload | First guess, ms | Settled after, s | Settled, ms | `find`, ms | Ratio |")
+    print("|---" * 6 + "|")
+    for case, our in backend.items():
+        print(f"| {' '.join(map(str, case))} | {our['untuned_ms']} | {our['settle_s']} "
+              f"| {our['ms']} | {found[case]['ms']} | {our['ms'] / found[case]['ms']:.2f} |")
+    print(flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--program", help="a built `models` benchmark, instead of `cargo bench`")
@@ -88,7 +107,11 @@ def main() -> None:
     cases = dict.fromkeys(row.case for row in ROWS)
     with tempfile.TemporaryDirectory() as folder:
         empty_caches(Path(folder, "ours"))
-        backend = {case: ours([program] if program else cargo, case) for case in cases}
+        command = [program] if program else cargo
+        backend = {case: ours(command, case, search="") for case in cases}
+        found = {case: ours(command, case, search="find") for case in cases}
+        print(f"CPU: {processor()}\n")
+        print_tuning(backend, found)
         empty_caches(Path(folder, "theirs"))
 
         # Row by row, since `torch.compile` can take minutes over the last.

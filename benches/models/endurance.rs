@@ -13,7 +13,8 @@ const MOST_GROWTH_KIB: u64 = 4000;
 /// Prints a JSON line that starts with `keys` after each stretch. Every step uploads its images, as
 /// a data loader would.
 pub fn endure(model: &Model, case: (Task, usize), dtype: DType, keys: &str) {
-    let (device, handle) = device::open(dtype, |_| {});
+    // Every route is then final from the first step on.
+    let (device, handle) = device::open(dtype, |it| it.plans.search = burn_miopen::Search::Find);
     // Sets up the pinned buffers that the batches would otherwise come to need halfway.
     drop(Tensor::<1>::from_data(TensorData::new(vec![1_f32; 12 << 20], [12 << 20]), &device));
     let mut workload = Workload::new(model, case, &device);

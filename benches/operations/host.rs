@@ -11,7 +11,8 @@ const REPEATS: usize = 500;
 const ROUNDS: usize = 7;
 
 pub fn run() {
-    let (device, _) = super::device::open(DType::F32, |_| {});
+    let (device, _) =
+        super::device::open(DType::F32, |it| it.plans.search = burn_miopen::Search::Find);
     let random = |shape: [usize; 4]| Tensor::<4>::random(shape, Distribution::Default, &device);
     let (weight, vector) = (random([8, 8, 1, 1]), || random([8, 1, 1, 1]).reshape([8]));
     let [scale, shift, mean, variance] = [(); 4].map(|()| vector());

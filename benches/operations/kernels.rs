@@ -21,7 +21,10 @@ type Case<'a> = (&'a str, f64, &'a dyn Fn() -> Box<dyn std::any::Any>);
 pub fn run() {
     for (dtype_name, dtype) in [("bf16", DType::BF16), ("f32", DType::F32)] {
         for (layout, format) in [("last", Format::ChannelsLast), ("first", Format::ChannelsFirst)] {
-            let (device, _) = super::device::open(dtype, |settings| settings.format = Some(format));
+            let (device, _) = super::device::open(dtype, |settings| {
+                (settings.format, settings.plans.search) =
+                    (Some(format), burn_miopen::Search::Find);
+            });
             each_family(&device, format, |family, speed, copy| {
                 println!(
                     r#"{{"family": "{family}", "dtype": "{dtype_name}", "channels": "{layout}", "gb_per_s": {:.0}, "of_copy": {:.2}}}"#,

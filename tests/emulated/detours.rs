@@ -78,7 +78,8 @@ fn a_solver_that_computes_wrongly_is_dropped_with_one_warning_and_the_next_route
     if is_child() {
         let device = private(|_| {});
         let warnings = warnings(|| (0..3).for_each(|_| agree_on(&device, plain)));
-        let dropped = warnings.iter().filter(|it| it.contains("next candidate after solver 91"));
+        let dropped =
+            warnings.iter().filter(|it| it.contains("next candidate runs after solver 91"));
         return assert_eq!(dropped.count(), 1, "{warnings:?}");
     }
     let log = rerun_cold(&[LOGGING, ("BURN_MIOPEN_EMULATOR_CORRUPT", "Im2d2Col")]);

@@ -25,6 +25,7 @@ mod backlog;
 mod broken_plans;
 mod capture;
 mod changing_shapes;
+mod compiling;
 mod detours;
 mod devices;
 mod faults;

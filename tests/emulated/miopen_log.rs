@@ -15,7 +15,7 @@ pub fn functions(log: &str) -> BTreeMap<&str, u64> {
         let mut heads = line.split('(').filter_map(|head| head.rsplit(' ').next());
         if let Some(name) = heads.find(|name| name.starts_with("miopen")) {
             // The first version of a call is logged as the second, which it forwards to.
-            *counts.entry(name.trim_end_matches("_V2")).or_default() += 1;
+            *counts.entry(name.trim_end_matches("_V2").trim_end_matches("_v2")).or_default() += 1;
         }
     }
     counts

@@ -123,7 +123,11 @@ fn an_import_saves_the_search_but_not_the_check_and_a_wrong_solver_never_runs() 
         let (started, log) = start(cache.path(), &[LOGGING, FIND]);
         assert_eq!((searches(&log), started.hits), expected);
         assert_eq!((started.checks, started.fusion_plans), (1, fusion_plans));
-        assert_eq!(exported(cache.path()), archive);
+        let plans = exported(cache.path()).targets.remove(0).plans;
+        let solvers: Vec<_> = plans.iter().filter_map(|it| it.choice.as_ref()).collect();
+        assert!(matches!(solvers[..], [it] if it.id != 13 && !it.imported), "{plans:?}");
+        // A new search may have another winner.
+        assert!(searches(&log) > 0 || plans == archive.targets[0].plans, "{plans:?}");
     }
 }
 

@@ -5,7 +5,7 @@ use burn::tensor::module::conv2d;
 use burn::tensor::ops::ConvOptions;
 use burn_miopen::{AllocatorMode, DeviceBuilder, Error, Guards, Layout, Search, stats, try_device};
 
-use crate::child::{is_child, rerun};
+use crate::child::{is_child, rerun, rerun_cold};
 use crate::harness::{agree, agree_with_gradients, miopen};
 use crate::miopen_log::{LOGGING, calls};
 
@@ -51,9 +51,9 @@ fn the_layout_reaches_miopen() {
         return train();
     }
     for (layout, strides) in [("", "{72, 36, 6, 1}"), ("channels-last", "{72, 1, 12, 2}")] {
-        // With a workspace, the other layout would take the place of the naive solver.
-        let log =
-            rerun(&[LOGGING, ("BURN_MIOPEN_LAYOUT", layout), ("BURN_MIOPEN_WORKSPACE_LIMIT", "0")]);
+        // Any real solver of the other layout would take the place of the naive one.
+        let only_naive = [("BURN_MIOPEN_WORKSPACE_LIMIT", "0"), ("MIOPEN_DEBUG_CONV_GEMM", "0")];
+        let log = rerun_cold(&[[LOGGING, ("BURN_MIOPEN_LAYOUT", layout)], only_naive].concat());
         let input = calls(&log, "miopenConvolutionForwardImmediate")[0].argument("xDesc");
         assert!(input.contains(strides), "{layout:?}: {input}");
     }

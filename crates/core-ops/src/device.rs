@@ -205,13 +205,13 @@ impl Device {
 
     /// Waits for all queued work.
     pub fn synchronize(&self) -> Result<()> {
-        tune::end_pass();
         self.host_synchronizations.fetch_add(1, Ordering::Relaxed);
         self.runtime.synchronize().and(self.launch_backlog())
     }
 
     /// Returns when every launch so far is on the stream.
     pub fn launch_backlog(&self) -> Result<()> {
+        tune::end_pass();
         self.runtime.backlog.take_failure()
     }
 }

@@ -77,7 +77,8 @@ fn evaluation_fuses_and_later_epochs_build_nothing() {
     };
     let [plans, kernels, ..] = row("epoch 1");
     assert!(plans > 0 && kernels > 0, "{out}");
-    for stretch in ["epoch 2", "epoch 3", "evaluation"] {
+    // A pattern that the first epoch met only once gets its fusion plan in the second.
+    for stretch in ["epoch 3", "evaluation"] {
         assert_eq!(row(stretch)[..2], [0, 0], "{out}");
     }
 

@@ -38,7 +38,7 @@ fn trajectory(start: &Model, device: &Device) -> (Vec<f64>, TensorData) {
 
 #[test]
 fn training_follows_flex_from_the_same_weights() {
-    let (flex, device) = (Device::flex(), private(|_| {}));
+    let (flex, device) = (Device::flex(), private(crate::harness::untuned));
     flex.seed(1);
     let start = Model::new(&flex);
     let (expected, expected_logits) = trajectory(&start, &flex);
@@ -74,11 +74,10 @@ fn training_follows_flex_from_the_same_weights() {
         assert!(calls.convolution_forward >= 6 && norms + stats.fusion_plans >= 12, "{stats}");
     }
     if burn_miopen::info(&device).architecture == "gfx1030" {
-        // The first step gets no fusion plan, nor does the one evaluation. MIOpen's fused gradient is
-        // wrong on the first layer's 28×28 planes.
+        // MIOpen's fused gradient is wrong on the first layer's 28×28 planes.
         let refused: Vec<_> = stats.fallbacks.iter().map(|it| (it.op, it.count)).collect();
-        assert_eq!(refused, [("fused batch norm backward", 2)], "{stats}");
-        assert_eq!((stats.fusion_plans, calls.batch_norm_backward), (4 + 2, 2 + 2), "{stats}");
+        assert_eq!(refused, [("fused batch norm backward", 3)], "{stats}");
+        assert_eq!((stats.fusion_plans, calls.batch_norm_backward), (6 + 3 + 2, 3), "{stats}");
     }
 }
 

@@ -127,3 +127,18 @@ fn a_graph_that_drops_partial_blocks_or_skips_a_later_replay_is_a_problem() {
         assert_says(&problem["fix"], "BURN_MIOPEN_DRIVER_GRAPHS=off");
     }
 }
+
+#[test]
+fn the_bench_times_each_candidate_in_both_layouts_on_a_real_card() {
+    let variables = [("BURN_MIOPEN_EMULATOR_SKIP_EXECUTION", "on")];
+    let report = doctor(&format!("{PATIENT} --bench"), &variables, 0);
+    let row = &report["bench"][0];
+    assert_eq!((&row["dtype"], &row["pass"]), (&json!("bf16"), &json!("forward")), "{report:#}");
+    let candidates = row["candidates"].as_array().unwrap();
+    for layout in ["NCHW", "NHWC"] {
+        let guesses =
+            candidates.iter().filter(|it| it["layout"] == layout && it["first_guess"] == true);
+        assert_eq!(guesses.count(), 1, "{row:#}");
+    }
+    assert!(candidates.iter().any(|it| it["candidate"].as_str().unwrap().starts_with("solver ")));
+}

@@ -67,8 +67,10 @@ impl Context<'_> {
         {
             Some(image) => image,
             None => {
-                log::debug!("compiling {name}");
-                let compile = || runtime.compile(name, text);
+                let compile = || {
+                    log::debug!("compiling {name}");
+                    runtime.compile(name, text)
+                };
                 let image = if self.can_step_aside() { self.aside(compile) } else { compile() }?;
                 self.caches.stats.kernels_compiled += 1;
                 if let Some(disk) = &mut self.caches.kernels.disk {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Entry, Planned, kind};
+use super::{Entry, Planned, fallback_counter, kind};
 use crate::explain::Route;
 use crate::ops::{convolution, verify};
 use crate::platform::{Candidate, Problem, Search, Support};
@@ -214,11 +214,13 @@ impl Context<'_> {
 
     /// Where the library has no other candidate, the refusal is counted and warned of instead.
     fn note_drop(&mut self, problem: &Problem, choice: Option<&Choice>) {
-        if let Some(choice) = choice
-            && self.device.store.lock().is_news(check_of(problem, Some(choice)))
-        {
-            let op = kind(&mut self.caches.stats, problem).0;
-            log::warn!("{op} takes the next candidate after {choice}: {DISAGREED} ({problem})");
+        if let Some(choice) = choice {
+            let stats = &mut self.caches.stats;
+            let op = kind(stats, problem).0;
+            let reason =
+                format!("the next candidate runs after {}: {DISAGREED}", choice.algorithm());
+            let counter = fallback_counter(stats, op, &reason);
+            self.count_now(counter);
         }
     }
 }

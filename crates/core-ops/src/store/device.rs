@@ -11,8 +11,6 @@ pub(crate) struct DeviceStore {
     target: Target,
     /// What this process has learnt, by the records' problems. It is kept without a store too.
     learnt: LruCache<String, Record, foldhash::fast::RandomState>,
-    /// The checks whose failure has been warned of.
-    told: LruCache<String, (), foldhash::fast::RandomState>,
 }
 
 impl DeviceStore {
@@ -21,7 +19,6 @@ impl DeviceStore {
             store: settings.cache_dir.as_deref().filter(|_| settings.plan_store).map(Store::at),
             target: Target::new(properties, &settings.plan_options(), std::env::vars_os()),
             learnt: crate::lru(settings.plan_capacity),
-            told: crate::lru(settings.plan_capacity),
         }
     }
 
@@ -64,11 +61,6 @@ impl DeviceStore {
     /// Has this process pass over what is stored for the problem.
     pub(crate) fn forget(&mut self, problem: &Problem) {
         self.remember(Record { problem: problem.to_string(), ..Record::default() });
-    }
-
-    /// Whether nobody has been told yet that this check failed.
-    pub(crate) fn is_news(&mut self, check: String) -> bool {
-        self.told.put(check, ()).is_none()
     }
 
     /// What the library compiled for a choice. It lies with the kernels, and is never exported.

@@ -53,7 +53,7 @@ impl fmt::Debug for Clock {
 }
 
 thread_local! {
-    /// Names the stretch of this thread's work since it last waited for a device. One pass through
+    /// Names the stretch of this thread's work since its last read, flush or sync. One pass through
     /// a network meets a shape many times, so only a later pass shows that the shape is here to stay.
     static PASS: Cell<u64> = Cell::new(new_pass());
 }

@@ -63,7 +63,9 @@ impl Context<'_> {
                 else {
                     continue;
                 };
-                vendors_best = Some(entry.planned().map(|it| it.record.clone()));
+                vendors_best = Some(
+                    entry.planned().map(|it| it.record.clone()).filter(|it| it.choice.is_some()),
+                );
                 self.install(problem, entry);
             }
             winner = winner.or(Some(contender.winner));

@@ -23,8 +23,10 @@ unsafe extern "C" fn dladdr(address: *const c_void, info: *mut libc::Dl_info) ->
     // fills `info`, where the symbol's name is null or a C string.
     unsafe {
         let next = libc::dlsym(libc::RTLD_NEXT, c"dladdr".as_ptr());
-        let found = std::mem::transmute::<*mut c_void, Dladdr>(next)(address, info);
-        if found != 0 && !(*info).dli_sname.is_null() {
+        let next = std::mem::transmute::<*mut c_void, Dladdr>(next);
+        let (found, mut own) = (next(address, info), std::mem::zeroed());
+        next((&raw const FILE).cast(), &mut own);
+        if found != 0 && (*info).dli_fbase == own.dli_fbase && !(*info).dli_sname.is_null() {
             let symbol = CStr::from_ptr((*info).dli_sname).to_bytes();
             if matches!(symbol, [b'h', b'i', b'p', b'A'..=b'Z', ..])
                 && let Some(file) = &*FILE
