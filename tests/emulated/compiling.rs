@@ -14,7 +14,9 @@ use crate::layers::CONV;
 use crate::read;
 
 /// Stops the thread that logs a line with this start, says so, and waits to be let go.
-struct Trap(Mutex<Option<(&'static str, Sender<()>, Receiver<()>)>>);
+struct Trap(Mutex<Option<Snare>>);
+
+type Snare = (&'static str, Sender<()>, Receiver<()>);
 
 static TRAP: Trap = Trap(Mutex::new(None));
 

@@ -37,7 +37,9 @@ pub enum Timed<'a> {
 
 /// Gives the tuner its times in place of the GPU and the host's clock, for tests.
 #[derive(Clone)]
-pub struct Clock(Arc<dyn Fn(&Problem, Timed) -> Duration + Send + Sync>);
+pub struct Clock(Arc<Script>);
+
+type Script = dyn Fn(&Problem, Timed) -> Duration + Send + Sync;
 
 impl Clock {
     /// A clock that answers with `script`.
