@@ -1,7 +1,7 @@
 //! Autotuning: when a problem's candidates are timed, and what is done with the winner.
 //!
-//! Under `find` and `exhaustive` that is before its first run. Under `auto` the [`ledger`] says when
-//! it has earned a search, which then runs between two batches on the [`bench`](mod@bench).
+//! Under `find` and `exhaustive` that is before its first run. Under `auto` the ledger says when
+//! it has earned a search, which then runs between two batches on a second stream.
 
 mod bench;
 mod entrants;
