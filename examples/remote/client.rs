@@ -31,11 +31,9 @@ fn main() -> ExitCode {
 }
 
 fn run() -> Result<()> {
-    let mut arguments = env::args().skip(1);
-    let mut host = RemoteHost::websocket(&arguments.next().ok_or("usage: URL [TOKEN_FILE]")?);
-    if let Some(file) = arguments.next() {
-        host = host.with_credential(fs::read_to_string(file)?.trim());
-    }
+    let arguments: Vec<_> = env::args().skip(1).collect();
+    let [url, token_file] = &arguments[..] else { return Err("usage: URL TOKEN_FILE".into()) };
+    let host = RemoteHost::websocket(url).with_credential(fs::read_to_string(token_file)?.trim());
     let served = Device::remote_options(&host).init()?.autodiff();
 
     let (set, flex) = (Dataset::read(Path::new(DATA), "train")?, Device::flex().autodiff());

@@ -1,25 +1,50 @@
 //! Who may connect.
 
-use std::fs::File;
-use std::io::Read;
-use std::net::SocketAddr;
-use std::path::Path;
+use std::fs::{self, File};
+use std::io::{ErrorKind, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::{env, path};
 
 use anyhow::{Context, Result, ensure};
 
 const MOST_BYTES: usize = 4096;
 
-/// The token that clients must present. Only a server on loopback may do without.
-pub fn token(address: SocketAddr, file: Option<&Path>) -> Result<Option<String>> {
+/// The file that holds the token: the given one, or else the user's own, which is made if need be.
+pub fn token_file(given: Option<&PathBuf>) -> Result<PathBuf> {
+    if let Some(file) = given {
+        return Ok(path::absolute(file)?);
+    }
+    let named = env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|it| it.is_absolute());
+    let settings = named.or_else(|| Some(env::home_dir()?.join(".config")));
+    let folder = settings.context("there is no home folder for a token: give --token-file FILE")?;
+    own_file(&folder.join("burn-miopen"))
+        .with_context(|| format!("cannot keep a token in {}/burn-miopen", folder.display()))
+}
+
+fn own_file(folder: &Path) -> Result<PathBuf> {
+    let file = folder.join("token");
+    if !file.exists() {
+        fs::create_dir_all(folder)?;
+        // Private from its first moment, and whole before a second server can see it.
+        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+        writeln!(draft, "{:016x}{:016x}", getrandom::u64()?, getrandom::u64()?)?;
+        if let Err(lost) = draft.persist_noclobber(&file) {
+            ensure!(lost.error.kind() == ErrorKind::AlreadyExists, lost.error);
+        }
+    }
     ensure!(
-        file.is_some() || address.ip().to_canonical().is_loopback(),
-        "other machines could reach {address}, so it needs a token: give --token-file FILE"
+        fs::metadata(&file)?.permissions().mode() & 0o077 == 0,
+        "other users have access to {}: delete it, and the next start makes a new token",
+        file.display()
     );
-    let read = |file: &Path| {
-        let token = File::open(file).map_err(Into::into).and_then(parse);
-        token.with_context(|| format!("no token in {}", file.display()))
-    };
-    file.map(read).transpose()
+    Ok(file)
+}
+
+/// The token that clients must present.
+pub fn token(file: &Path) -> Result<String> {
+    let token = File::open(file).map_err(Into::into).and_then(parse);
+    token.with_context(|| format!("no token in {}", file.display()))
 }
 
 /// No error quotes the file, which is a secret.
@@ -41,17 +66,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_loopback_needs_no_token() {
-        let file = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(&file, "secret").unwrap();
-        for local in ["127.0.0.1:1", "127.8.0.1:1", "[::1]:1", "[::ffff:127.0.0.1]:1"] {
-            assert_eq!(token(local.parse().unwrap(), None).unwrap(), None);
-        }
-        for open in ["0.0.0.0:1", "[::]:1", "192.0.2.1:1", "[::ffff:192.0.2.1]:1"] {
-            let error = token(open.parse().unwrap(), None).unwrap_err();
-            assert!(error.to_string().contains("--token-file"), "{open}");
-            assert_eq!(token(open.parse().unwrap(), Some(file.path())).unwrap().unwrap(), "secret");
-        }
+    fn a_token_is_made_once_for_each_user_and_must_stay_private() {
+        let folders = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        let made = |user: usize| token(&own_file(&folders[user].path().join("new"))?);
+        assert_eq!(made(0).unwrap(), made(0).unwrap());
+        assert_ne!(made(0).unwrap(), made(1).unwrap());
+        let file = folders[0].path().join("new/token");
+        fs::set_permissions(file, fs::Permissions::from_mode(0o640)).unwrap();
+        assert!(made(0).unwrap_err().to_string().contains("other users have access"));
     }
 
     #[test]

@@ -21,12 +21,14 @@ pub fn command() -> Command {
             .value_name("IP:PORT")
             .value_parser(address)
             .default_value("127.0.0.1:3000")
-            .help("Where to listen. Port 0 takes a free one. Any but loopback needs a token"),
+            .help("Where to listen. Port 0 takes a free one"),
         Arg::new("token-file")
             .long("token-file")
             .value_name("FILE")
             .value_parser(value_parser!(PathBuf))
-            .help("Admit only clients that present the token in FILE"),
+            .help(
+                "The token that clients must present [default: one made in ~/.config/burn-miopen]",
+            ),
         crate::device_option()
             .action(ArgAction::Append)
             .help("A device to host; repeatable [default: all]"),

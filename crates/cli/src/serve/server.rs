@@ -2,7 +2,6 @@
 
 use std::net::{SocketAddr, TcpListener};
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
 use std::process::{self, ExitCode};
 use std::sync::Arc;
 use std::{env, thread};
@@ -20,8 +19,8 @@ use super::watch::{Watch, say};
 
 pub fn run(arguments: &ArgMatches) -> Result<ExitCode> {
     let wanted: SocketAddr = *arguments.get_one("listen").expect("it has a default");
-    let token_file = arguments.get_one::<PathBuf>("token-file");
-    let token = access::token(wanted, token_file.map(PathBuf::as_path))?;
+    let token_file = access::token_file(arguments.get_one("token-file"))?;
+    let token = TokenAuthorizer::new(access::token(&token_file)?)?;
     let indices: Vec<usize> = match arguments.get_many("device") {
         Some(chosen) => chosen.copied().collect(),
         None => (0..MiopenDevice::count()?).collect(),
@@ -34,7 +33,7 @@ pub fn run(arguments: &ArgMatches) -> Result<ExitCode> {
 
     let mut again = process::Command::new(env::current_exe()?);
     again.args(["serve", "--listen", &address.to_string()]);
-    again.args(token_file.iter().flat_map(|file| ["--token-file".as_ref(), file.as_os_str()]));
+    again.arg("--token-file").arg(&token_file);
     again.args(indices.iter().map(|index| format!("--device={index}")));
 
     for (position, device) in devices.iter().enumerate() {
@@ -44,11 +43,14 @@ pub fn run(arguments: &ArgMatches) -> Result<ExitCode> {
             it.name, it.architecture, it.platform
         ));
     }
-    let admits = if token.is_some() { "with a token" } else { "without a token" };
-    say(format_args!("listening on ws://{address} {admits}"));
+    say(format_args!("listening on ws://{address} for clients with the token in {token_file:?}"));
+    say(format_args!(
+        "a client needs: RemoteHost::websocket(\"ws://{address}\")\
+         .with_credential(std::fs::read_to_string({token_file:?})?.trim())"
+    ));
 
     let watch = Arc::new(Watch::new(devices.clone(), address));
-    let authorizer = authorizer(token.map(TokenAuthorizer::new).transpose()?, watch.clone());
+    let authorizer = authorizer(token, watch.clone());
     thread::spawn(move || match watch.wait_for_a_stuck_session() {
         Ok(_doors_closed) => {
             log::warn!("a session has outlived its client: restarting to free its memory");
@@ -62,10 +64,10 @@ pub fn run(arguments: &ArgMatches) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn authorizer(token: Option<TokenAuthorizer>, watch: Arc<Watch>) -> impl PeerAuthorizer {
+fn authorizer(token: TokenAuthorizer, watch: Arc<Watch>) -> impl PeerAuthorizer {
     move |request: AuthorizationRequest<'_>| {
         let (client, device) = (request.client, request.device_index);
-        token.as_ref().map_or(Ok(()), |token| token.authorize(request))?;
+        token.authorize(request)?;
         #[allow(irrefutable_let_patterns, reason = "Burn's features decide what transports exist")]
         if let ClientId::WebSocket(address) = client {
             watch.admit(address);

@@ -1,5 +1,6 @@
 //! Starting, stopping, and who is let in.
 
+use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use burn_remote::{ConnectError, HostSpec, RemoteBackend as Remote};
@@ -22,6 +23,19 @@ fn only_a_client_with_the_token_is_let_in() {
         presenting("open sesame").connect(99),
         Err(ConnectError::NoSuchDevice { .. })
     ));
+}
+
+#[test]
+fn with_no_option_it_makes_a_private_token_and_prints_how_to_present_it() {
+    let (mut server, url) = serve(&[]);
+    let line = server.after("a client needs: ");
+    let file = line.split('"').nth(3).unwrap();
+    assert_eq!(std::fs::metadata(file).unwrap().permissions().mode() & 0o777, 0o600);
+    let token = std::fs::read_to_string(file).unwrap();
+    assert!(line.contains(&url) && !line.contains(token.trim()), "{line}");
+    assert!(matches!(HostSpec::websocket(&url).connect(0), Err(ConnectError::Unauthorized)));
+    let device = HostSpec::websocket(&url).with_credential(token.trim()).connect(0).unwrap();
+    assert_eq!(read::<Remote>(seeded::<Remote>(&[3], &device)).len(), 3);
 }
 
 #[test]

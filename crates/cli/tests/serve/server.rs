@@ -3,13 +3,16 @@
 use std::io::{self, BufRead, BufReader};
 use std::process::{Child, Command};
 use std::sync::mpsc::{self, Receiver};
-use std::thread;
 use std::time::Duration;
+use std::{fs, thread};
 
 use burn_remote::{HostSpec, RemoteDevice};
 
 /// Only keeps a broken test from hanging.
 const PATIENCE: Duration = Duration::from_secs(300);
+
+/// Where the servers keep the token that they make.
+const SETTINGS: &str = env!("CARGO_TARGET_TMPDIR");
 
 /// A process that is killed when this is dropped, and what it prints.
 pub struct Process {
@@ -54,6 +57,7 @@ pub fn command(listen: &str, options: &[&str]) -> Command {
     command
         .args(["serve", "--listen", listen])
         .args(options)
+        .env("XDG_CONFIG_HOME", SETTINGS)
         .env("RUST_LOG", "warn,burn_miopen::serve=info");
     command
 }
@@ -66,5 +70,6 @@ pub fn serve(options: &[&str]) -> (Process, String) {
 }
 
 pub fn connect(url: &str, index: usize) -> RemoteDevice {
-    HostSpec::websocket(url).connect(index).unwrap()
+    let token = fs::read_to_string(format!("{SETTINGS}/burn-miopen/token")).unwrap();
+    HostSpec::websocket(url).with_credential(token.trim()).connect(index).unwrap()
 }
