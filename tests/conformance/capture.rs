@@ -1,6 +1,7 @@
 //! `burn::tensor::capture`: a replay gives what running the closure again would.
 
 use std::cell::{Cell, RefCell};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
@@ -408,15 +409,30 @@ fn a_graph_keeps_its_plans_and_memory_and_gives_them_back() {
 #[test]
 fn a_bad_index_in_a_replay_is_reported() {
     let device = private(|_| {});
-    let (table, index) = (floats([5.0, 6.0], &device), RefCell::new(floats([0.0; 2], &device)));
-    let indices = || -> Tensor<1, Int> { index.borrow().clone().int() };
+    let (table, index) = (floats([5.0, 6.0], &device), Mutex::new(floats([0.0; 2], &device)));
+    let indices = || -> Tensor<1, Int> { index.lock().unwrap().clone().int() };
+    let refresh =
+        |index: &Mutex<Tensor<1>>, new| index.lock().unwrap().inplace(|old| assign(old, new));
     let mut graph = hardware(&device, || table.clone().select(0, indices()));
     device.sync().unwrap();
     refresh(&index, floats([1.0, 9.0], &device));
     let error = replay(&mut graph).clone().try_into_data().unwrap_err().to_string();
     assert!(error.contains("index 9 is out of range"), "{error}");
+    let spoiled = graph.output().clone() + 1.0;
     refresh(&index, floats([1.0, 0.0], &device));
-    assert_eq!(values(replay(&mut graph)), [6.0, 5.0]);
+    let good = replay(&mut graph).clone() + 1.0;
+    assert_eq!(values(graph.output()), [6.0, 5.0]);
+
+    refresh(&index, floats([7.0, 0.0], &device));
+    let replayer = || {
+        replay(&mut graph);
+        device.sync().unwrap_err().to_string()
+    };
+    let error = thread::scope(|scope| scope.spawn(replayer).join().unwrap());
+    assert!(error.contains("index 7 is out of range"), "{error}");
+    device.sync().unwrap();
+    assert!(spoiled.try_into_data().unwrap_err().to_string().contains("index 9 "));
+    assert_eq!(values(&good), [7.0, 6.0]);
 }
 
 #[test]

@@ -3,8 +3,12 @@
 use std::sync::Barrier;
 use std::thread;
 
+use burn::nn::LinearConfig;
+use burn::nn::loss::CrossEntropyLossConfig;
+use burn::optim::{GradientsParams, SgdConfig};
 use burn::tensor::IndexingUpdateOp::{Add, Assign};
-use burn::tensor::{DType, Device, Int, Tensor, TensorData};
+use burn::tensor::{DType, Device, Int, Tensor, TensorData, capture};
+use burn_miopen::stats;
 
 use crate::harness::*;
 
@@ -73,9 +77,7 @@ fn a_sync_reports_it_and_no_neighbour_is_touched() {
         assert!(error.contains("scatter: index") && error.contains("size of 128"), "{error}");
         device.sync().unwrap();
 
-        let mut expected = [2.0; 128];
-        expected[5] = 9.0;
-        assert_eq!(numbers(&target.into_data()), expected);
+        assert!(error_of(target).contains("scatter: index"));
         assert_eq!(numbers(&before.into_data()), [1.0; 128]);
         assert_eq!(numbers(&after.into_data()), [3.0; 128]);
     }
@@ -135,4 +137,75 @@ fn a_fault_in_a_running_thread_fails_only_what_was_made_from_it() {
     assert_eq!(numbers(&plain.unwrap()), [1.0; 2]);
     assert!(error.contains("select: index 40 "), "{error}");
     assert!(device.sync().unwrap_err().to_string().contains("select: index 40 "));
+}
+
+#[test]
+fn a_spoiled_tensor_fails_at_every_read_on_any_thread_and_no_other_does() {
+    let device = private(|_| {});
+    let [good, bad, later] = [1, 9, 2].map(|index| pick(&device, index));
+    // These three share a launch.
+    let [good, bad, later] = [good, bad, later].map(|it| it * 2.0);
+    assert_eq!(numbers(&good.to_data()), [12.0]);
+    drop((format!("{bad}"), device.sync(), capture(&device, || good.clone() + 1.0)));
+    for _ in 0..2 {
+        let derived = Tensor::cat(vec![later.clone(), bad.clone()], 0).sum().reshape([1, 1]);
+        assert!(error_of(derived).contains("select: index 9 "));
+        let shared = bad.clone();
+        assert!(thread::spawn(|| error_of(shared)).join().unwrap().contains("index 9 "));
+    }
+    assert_eq!(numbers(&(later + good).into_data()), [26.0]);
+    device.sync().unwrap();
+}
+
+#[test]
+fn of_the_results_of_one_kernel_only_those_of_a_zero_divisor_fail() {
+    let device = private(|_| {});
+    let shifted = Tensor::<1, Int>::from_ints([1, 2], &device) - 1;
+    let quotient = (shifted.clone() + 5) / shifted.clone();
+    assert!(quotient.try_into_data().unwrap_err().to_string().contains("division by zero"));
+    assert_eq!(numbers(&shifted.into_data()), [0.0, 1.0]);
+}
+
+#[test]
+fn more_faults_than_the_record_holds_are_all_reported() {
+    let device = private(|_| {});
+    let before = pick(&device, 0);
+    let bad: Vec<_> = (3..200).map(|index| pick(&device, index)).collect();
+    assert_eq!(numbers(&before.into_data()), [5.0]);
+    for (index, tensor) in (3..).zip(bad) {
+        assert!(error_of(tensor).contains(&format!("index {} ", index.min(65))), "{index}");
+    }
+    assert_eq!(numbers(&pick(&device, 1).into_data()), [6.0]);
+}
+
+#[test]
+fn a_bad_label_fails_the_weights_that_were_trained_on_it_and_nobody_waits_before() {
+    let device = private(|_| {});
+    let training = device.clone().autodiff();
+    let (mut model, mut optimizer) =
+        (LinearConfig::new(2, 3).init(&training), SgdConfig::new().init());
+    let (loss, before) = (CrossEntropyLossConfig::new().init(&training), stats(&device));
+    for label in [0, 3, 1, 2] {
+        let logits = model.forward(Tensor::<2>::ones([1, 2], &training));
+        let gradients = loss.forward(logits, Tensor::from_ints([label], &training)).backward();
+        let gradients = GradientsParams::from_grads(gradients, &model);
+        model = optimizer.step(0.1, model, gradients);
+    }
+    assert_eq!(stats(&device).host_synchronizations, before.host_synchronizations);
+    assert!(format!("{}", Tensor::<1>::ones([1], &device)).contains("1.0"));
+    assert!(error_of(model.weight.val()).contains("index 3 is out of range"));
+}
+
+#[test]
+fn threads_that_ended_without_reading_fail_one_sync_that_names_one_of_them() {
+    let device = private(|_| {});
+    let on_a_thread = |index| {
+        let (device, thread) = (device.clone(), thread::Builder::new().name("loader".into()));
+        thread.spawn(move || pick(&device, index)).unwrap().join().unwrap()
+    };
+    let held = [10, 20, 30, 40, 50].map(on_a_thread);
+    let error = device.sync().unwrap_err().to_string();
+    assert!(error.contains("another thread (loader)") && error.contains("index 10 "), "{error}");
+    device.sync().unwrap();
+    assert!(held.map(error_of)[4].contains("index 50 "));
 }

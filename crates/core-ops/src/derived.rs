@@ -85,6 +85,7 @@ impl History {
 impl Context<'_> {
     pub(crate) fn note_write(&self, buffer: &Buffer) {
         buffer.history.note_write(self.is_capturing());
+        self.recording.iter().for_each(|recording| recording.note_write(buffer));
     }
 
     /// The tensors that `recipe` makes of `sources`. They are not to be written.

@@ -8,13 +8,14 @@ use parking_lot::{Mutex, MutexGuard};
 use crate::capture::{self, Gated, Recording, Recordings};
 use crate::exit::{self, Visit};
 use crate::explain::Trace;
+use crate::fault::Faults;
 use crate::kernel::KernelCache;
 use crate::memory::Allocator;
 use crate::plan::{Formats, PlanCache, Watched};
 use crate::platform::{self, Capabilities, Format, PlanOptions, Properties, Runtime};
 use crate::store::DeviceStore;
 use crate::tune::{self, Bench, Ledger};
-use crate::{DType, FaultLog, Guards, Layout, Result, Settings, Stats, Tensor};
+use crate::{DType, FaultLog, Guards, Layout, Result, Settings, Stats, Suspicion, Tensor};
 
 /// One device with its own stream, memory, plans and counters.
 pub struct Device {
@@ -38,6 +39,7 @@ pub(crate) struct Caches {
     pub(crate) plans: PlanCache,
     pub(crate) kernels: KernelCache,
     pub(crate) traces: Vec<Trace>,
+    pub(crate) faults: Faults,
     pub(crate) stats: Stats,
 }
 
@@ -47,6 +49,8 @@ pub struct Context<'a> {
     pub(crate) caches: MutexGuard<'a, Caches>,
     pub(crate) op: &'static str,
     pub(crate) faults: Arc<FaultLog>,
+    /// The launches of the current operation that can meet bad data.
+    pub(crate) suspicion: Suspicion,
     /// The capture that the current operation belongs to.
     pub(crate) recording: Option<Arc<Recording>>,
     /// Whether launches go to the backlog.
@@ -79,6 +83,7 @@ impl Device {
             plans: PlanCache::new(Box::new(watched), settings.plan_capacity),
             kernels: KernelCache::new(settings.cache_dir.as_deref()),
             traces: Vec::new(),
+            faults: Faults::default(),
             stats: Stats::default(),
         };
         Ok(Self {
@@ -111,6 +116,7 @@ impl Device {
             caches,
             op: "operation",
             faults,
+            suspicion: Suspicion::default(),
             recording: None,
             is_deferring: false,
             is_courteous: false,
@@ -229,7 +235,7 @@ impl<'a> Context<'a> {
 
     /// Says which operation the next launches belong to, and where they report bad data.
     pub fn begin(&mut self, op: &'static str, faults: &Arc<FaultLog>) {
-        self.op = op;
+        (self.op, self.suspicion) = (op, Suspicion::default());
         self.device.allocator.begin_operation();
         if !Arc::ptr_eq(&self.faults, faults) {
             self.faults = faults.clone();

@@ -34,7 +34,7 @@ pub use capture::Graph;
 pub use device::{Context, Device};
 pub use dtype::DType;
 pub use error::{Error, Result};
-pub use fault::FaultLog;
+pub use fault::{FaultLog, Suspicion};
 pub use kernel::{Function, Program, Value};
 pub use layout::{AxisRange, Layout, broadcast};
 pub use memory::{Allocator, MemoryUsage};

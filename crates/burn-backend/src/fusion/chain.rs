@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use burn_miopen_core::ops::convolution::Geometry;
 
-use burn_miopen_core::{DType, Function, Number, Program, Result, Tensor, Tensors, Value};
+use burn_miopen_core::{
+    DType, Function, Number, Program, Result, Suspicion, Tensor, Tensors, Value,
+};
 use smallvec::SmallVec;
 
 use crate::convert::storage;
@@ -39,7 +41,47 @@ pub(super) enum Operand {
     Convolution,
 }
 
+/// What may spoil one of a chain's results.
+#[derive(Default)]
+pub(crate) struct Exposure {
+    inherited: Suspicion,
+    /// Whether it depends on a division of integers in the chain.
+    divides: bool,
+}
+
+impl Exposure {
+    /// `launched` is the suspicion of the chain's own launch.
+    pub(crate) fn attach_to(self, result: &Tensor, launched: &Suspicion) {
+        if self.divides { self.inherited.join(launched) } else { self.inherited }.attach_to(result);
+    }
+}
+
 impl Chain {
+    /// For each output, since those of one launch may depend on different inputs.
+    pub(crate) fn exposures(&self) -> impl Iterator<Item = Exposure> {
+        // A bit for each input, and then these.
+        const CONVOLUTION: u64 = 1 << 62;
+        const DIVISION: u64 = 1 << 63;
+        let sources_of = |links: &[u64], operand| match operand {
+            Operand::Link(index) => links[usize::from(index)],
+            Operand::Input(index) => 1 << index,
+            Operand::Convolution => CONVOLUTION,
+            Operand::Scalar(_) => 0,
+        };
+        let mut links = SmallVec::<[u64; 16]>::new();
+        for link in &self.links {
+            let own = if link.function.can_fault(link.dtype) { DIVISION } else { 0 };
+            links.push(link.operands.iter().fold(own, |all, &it| all | sources_of(&links, it)));
+        }
+        self.outputs.iter().map(move |&output| {
+            let sources = sources_of(&links, output);
+            let inputs = self.inputs.iter().enumerate().filter(|(at, _)| sources >> at & 1 == 1);
+            let convolved = self.convolution.iter().filter(|_| sources & CONVOLUTION != 0);
+            let tensors = inputs.map(|(_, it)| it).chain(convolved.flat_map(|(_, pair)| pair));
+            Exposure { inherited: Suspicion::of(tensors), divides: sources & DIVISION != 0 }
+        })
+    }
+
     /// Makes the convolution's result the first input.
     pub(crate) fn take_convolution_result(&mut self, result: Tensor) {
         self.inputs.insert(0, result);

@@ -11,7 +11,7 @@ mod group;
 mod origin;
 mod rules;
 
-pub(crate) use chain::{Chain, ChainBuilder, Scalars};
+pub(crate) use chain::{Chain, ChainBuilder, Exposure, Scalars};
 pub(crate) use group::{Group, group};
 pub(crate) use origin::{Norm, Origin};
 pub(crate) use rules::run_on_vendor;

@@ -4,27 +4,32 @@ use std::sync::{Arc, Weak};
 
 use burn_miopen_core::ops::batch_norm;
 use burn_miopen_core::ops::elementwise::{self, Job};
-use burn_miopen_core::{Context, Function, Result, Tensor, Tensors};
+use burn_miopen_core::{Context, Function, Result, Suspicion, Tensor, Tensors};
 use smallvec::{SmallVec, smallvec};
 
 use super::execute::{report, run_node};
 use super::node::{Pending, State};
 use super::sheaves::Sheaves;
 use super::{Batch, Node, Op, Rectified};
-use crate::fusion::{self, Chain, ChainBuilder, Group};
+use crate::fusion::{self, Chain, ChainBuilder, Exposure, Group};
 
 /// The maps whose values a chain writes, from their start to their finish.
 pub(super) struct Outputs {
     /// The group's last node, which names a failure.
     pub(super) last: Arc<Node>,
     nodes: SmallVec<[(Arc<Node>, ReluInput); 4]>,
+    exposures: SmallVec<[Exposure; 4]>,
 }
 
 /// A map's input, if the map is a relu.
 type ReluInput = Option<Weak<Node>>;
 
 impl Outputs {
-    pub(super) fn finish(self, results: Result<Tensors>) {
+    pub(super) fn finish(self, cx: &mut Context, results: Result<Tensors>) {
+        let launched = cx.take_suspicion();
+        for (exposure, result) in self.exposures.into_iter().zip(results.iter().flatten()) {
+            exposure.attach_to(result, &launched);
+        }
         for (index, (output, relu_input)) in self.nodes.into_iter().enumerate() {
             let result =
                 results.as_ref().map(|tensors| tensors[index].clone()).map_err(Clone::clone);
@@ -41,9 +46,9 @@ pub(super) fn run_chain(cx: &mut Context, batch: &mut Batch, group: &Group, shea
     let (started, outputs) = start(batch, group, convolution.as_ref(), &mut chain);
     let last = &outputs.last;
     match started.and_then(|()| run_on_vendor(cx, &mut chain, convolution, last)) {
-        Ok(Some(result)) => return outputs.finish(Ok(smallvec![result])),
+        Ok(Some(result)) => return outputs.finish(cx, Ok(smallvec![result])),
         Ok(None) => {}
-        Err(error) => return outputs.finish(Err(error)),
+        Err(error) => return outputs.finish(cx, Err(error)),
     }
 
     let program = chain.program();
@@ -52,7 +57,7 @@ pub(super) fn run_chain(cx: &mut Context, batch: &mut Batch, group: &Group, shea
         Ok(written) => Job { inputs, outputs: written },
         Err(error) => {
             let failure = report(last, Err(error));
-            return outputs.finish(failure);
+            return outputs.finish(cx, failure);
         }
     };
     if sheaves.takes(&program, &job) {
@@ -62,7 +67,7 @@ pub(super) fn run_chain(cx: &mut Context, batch: &mut Batch, group: &Group, shea
     }
     let ran = elementwise::run_into(cx, &program, &job.inputs, &scalars, &job.outputs);
     let results = report(last, ran.map(|()| job.outputs));
-    outputs.finish(results);
+    outputs.finish(cx, results);
 }
 
 /// Offers the vendor the whole chain, and then what is left of it after its convolution has run.
@@ -88,12 +93,14 @@ pub(super) fn run_sums(cx: &mut Context, batch: &mut Batch, group: &Group) {
     let (started, outputs) = start(batch, group, None, &mut chain);
     let sums = outputs.last.clone();
     let Op::ChannelSums(dtype) = sums.start().op else { unreachable!("the group ends in sums") };
+    let inherited = Suspicion::of(&chain.inputs);
     let results = started.and_then(|()| {
         let (program, kind) = (chain.program(), (sums.shape.as_slice(), dtype));
         report(&sums, batch_norm::channel_sums(cx, &program, kind, chain.inputs, &chain.scalars))
     });
+    results.iter().flat_map(|(_, totals)| totals).for_each(|it| inherited.attach_to(it));
     sums.finish(results.clone().map(|(_, totals)| totals.into_iter().collect()));
-    outputs.finish(results.map(|(written, _)| written));
+    outputs.finish(cx, results.map(|(written, _)| written));
 }
 
 /// Takes a group's maps out of the graph, into `chain`. From here on, only that holds the inputs
@@ -107,7 +114,7 @@ fn start(
     let mut builder = ChainBuilder::new(chain);
     let members = group.members.iter().map(|&index| batch.node(index));
     let built = convolution.into_iter().chain(members).try_for_each(|it| link(&mut builder, it));
-    let mut outputs = Outputs { last: batch.node(group.last()).clone(), nodes: SmallVec::new() };
+    let (last, mut nodes) = (batch.node(group.last()).clone(), SmallVec::new());
     for output in group.outputs.iter().map(|&index| batch.node(index)) {
         if built.is_ok() {
             builder.output(output);
@@ -118,10 +125,10 @@ fn start(
             }
             _ => None,
         };
-        outputs.nodes.push((output.clone(), relu_input));
+        nodes.push((output.clone(), relu_input));
     }
     group.members.iter().rev().for_each(|&index| drop(batch.take(index)));
-    (built, outputs)
+    (built, Outputs { last, nodes, exposures: chain.exposures().collect() })
 }
 
 fn link(builder: &mut ChainBuilder, node: &Node) -> Result<()> {

@@ -67,6 +67,7 @@ impl Engine {
                 return tenancy.1.clone();
             }
             let lane = self.vacant_lane();
+            *lane.thread.lock() = Some(std::thread::current());
             tenancies.push(Tenancy(self.handle, lane.clone()));
             lane
         });
@@ -75,10 +76,14 @@ impl Engine {
     }
 
     fn vacant_lane(&self) -> Arc<Lane> {
+        let known = self.lanes.lock().clone();
+        for lane in known.iter().filter(|lane| lane.is_orphaned()) {
+            // If this fails the lane stays taken, and the next read or sync tries again.
+            _ = lane.faults.await_faults(&self.device);
+        }
         let mut lanes = self.lanes.lock();
-        let vacant = lanes.iter().find(|lane| lane.is_vacant(&self.device)).cloned();
-        let number = lanes.len();
-        let lane = vacant.unwrap_or_else(|| lanes.push_mut(Arc::new(Lane::new(number))).clone());
+        let vacant = lanes.iter().find(|lane| lane.is_vacant()).cloned();
+        let lane = vacant.unwrap_or_else(|| lanes.push_mut(Arc::default()).clone());
         lane.set_orphaned(false);
         self.tenants.fetch_add(1, Ordering::Relaxed);
         lane
@@ -120,10 +125,9 @@ impl Engine {
         drop(made);
         self.device.synchronize()?;
         own.take_errors(&self.device)?;
-        lanes
-            .iter()
-            .filter(|lane| lane.is_orphaned())
-            .try_for_each(|lane| lane.take_errors(&self.device))
+        // One report stands for all the threads that have ended.
+        let orphans = lanes.iter().filter(|lane| lane.is_orphaned());
+        orphans.map(|lane| lane.inherit_errors(&self.device)).fold(Ok(()), Result::and)
     }
 
     /// Gives cached memory back, with what only the calling thread's pending work still held.
@@ -140,11 +144,9 @@ impl Engine {
     pub(crate) fn send(&self, node: &Arc<Node>, receiver: &Self) -> Result<Tensor> {
         let own = self.lane();
         let tensor = self.settle(&own, node)?;
-        let tensor = self.device.context(own.faults.clone()).pack_to_send(&tensor)?;
         // The receiver knows nothing of this device's faults, so a spoiled value must not leave.
-        if node.suspects != 0 {
-            self.check_faults(&own, node)?;
-        }
+        own.faults.check(&self.device, &tensor)?;
+        let tensor = self.device.context(own.faults.clone()).pack_to_send(&tensor)?;
         let bytes = tensor.len() * tensor.dtype().size();
         receiver.take_in(bytes, || self.device.send(&tensor, &receiver.device))
     }
@@ -172,11 +174,11 @@ impl Engine {
 
     fn fetch(&self, node: &Arc<Node>) -> Result<Vec<u8>> {
         let own = self.lane();
-        let tensor = self.settle(&own, node)?;
-        let tensor = copy::contiguous(&mut self.device.context(own.faults.clone()), &tensor)?;
+        let value = self.settle(&own, node)?;
+        let tensor = copy::contiguous(&mut self.device.context(own.faults.clone()), &value)?;
         let mut bytes = vec![0; tensor.len() * tensor.dtype().size()];
         self.device.download(&tensor, &mut bytes)?;
-        self.check_faults(&own, node)?;
+        own.faults.check(&self.device, &value)?;
         Ok(bytes)
     }
 
@@ -187,23 +189,5 @@ impl Engine {
         }
         run_lane(self, own, Extent::All, Some(node));
         node.result().inspect_err(|error| own.forget_failure(error))
-    }
-
-    /// Fails with a fault of the calling thread's, or one that may have spoiled the node. It waits
-    /// for the device only if a kernel that can report one has run since the last check.
-    fn check_faults(&self, own: &Lane, node: &Node) -> Result<()> {
-        own.faults.take(&self.device)?;
-        if node.suspects != 0 {
-            let lanes = self.lanes.lock().clone();
-            for lane in lanes.iter().filter(|lane| node.suspects & lane.bit != 0) {
-                // The thread that caused a fault hears of it too, if it still can.
-                if lane.is_orphaned() {
-                    lane.faults.take(&self.device)?;
-                } else {
-                    lane.faults.tell(&self.device, own.bit)?;
-                }
-            }
-        }
-        Ok(())
     }
 }

@@ -6,7 +6,7 @@ use burn_miopen_core::ops::batch_norm;
 use burn_miopen_core::ops::convolution::convolve;
 use burn_miopen_core::ops::elementwise::Job;
 use burn_miopen_core::platform::Direction;
-use burn_miopen_core::{Context, Result, Tensor, Tensors};
+use burn_miopen_core::{Context, Result, Suspicion, Tensor, Tensors};
 use smallvec::smallvec;
 
 use super::chains::{run_chain, run_sums};
@@ -118,6 +118,7 @@ pub(super) fn run_node(cx: &mut Context, node: &Node) {
     // Letting go of each input first leaves those that nothing else holds free to be overwritten.
     let inputs = inputs.into_iter().map(|input| input.result()).collect::<Result<Tensors>>();
     node.finish(inputs.and_then(|inputs| {
+        let inherited = Suspicion::of(&inputs);
         let results = match op {
             Op::Call(call) => call(cx, inputs),
             Op::Convolution(geometry) => {
@@ -127,8 +128,14 @@ pub(super) fn run_node(cx: &mut Context, node: &Node) {
             Op::TrainingNorm { epsilon } => train(cx, &inputs, epsilon, false),
             Op::Part(_) | Op::Map(_) | Op::ChannelSums(_) => unreachable!("it runs elsewhere"),
         };
-        report(node, results)
+        report(node, results).inspect(|results| pass_on(cx, &inherited, results))
     }));
+}
+
+/// Makes results fail their readers if the inputs would, or if their own launches met bad data.
+fn pass_on(cx: &mut Context, inherited: &Suspicion, results: &[Tensor]) {
+    let suspicion = cx.take_suspicion().join(inherited);
+    results.iter().for_each(|result| suspicion.attach_to(result));
 }
 
 fn train(cx: &mut Context, inputs: &[Tensor], epsilon: f64, rectify: bool) -> Result<Tensors> {
@@ -150,7 +157,10 @@ fn run_rectified_norm(cx: &mut Context, [norm, output, relu]: [Arc<Node>; 3]) {
     drop(relu.start());
 
     let inputs = inputs.iter().map(|input| input.result()).collect::<Result<Tensors>>();
-    norm.finish(inputs.and_then(|inputs| report(&norm, train(cx, &inputs, epsilon, true))));
+    norm.finish(inputs.and_then(|inputs| {
+        let results = report(&norm, train(cx, &inputs, epsilon, true));
+        results.inspect(|results| pass_on(cx, &Suspicion::of(&inputs), results))
+    }));
     let rectified =
         norm.part(0).inspect(|it| output.set_rectified(Rectified::Computed(it.clone())));
     relu.finish(rectified.map(|tensor| smallvec![tensor]));

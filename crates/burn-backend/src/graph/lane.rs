@@ -1,11 +1,12 @@
 //! One thread's pending operations on one device.
 //!
 //! Work is kept per thread so that one thread's flush cannot cut another's pattern in two, and so
-//! that one thread's bad index does not fail another's read.
+//! that one thread's bad index does not fail another's sync.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
+use std::thread::Thread;
 
 use burn_miopen_core::{Device, Error, FaultLog, Result};
 use parking_lot::Mutex;
@@ -30,8 +31,8 @@ pub(super) const MOST_PARKED_BYTES: usize = 64 << 20;
 
 #[derive(Default)]
 pub(crate) struct Lane {
-    /// Stands for it in a set of lanes. Lanes 64 apart share one, which only costs precision.
-    pub(super) bit: u64,
+    /// Its last thread, for the errors that outlive that.
+    pub(super) thread: Mutex<Option<Thread>>,
     queue: Mutex<Queue>,
     /// Held by a batch of its nodes that may step aside while it compiles.
     pub(super) turn: Mutex<()>,
@@ -69,16 +70,12 @@ struct Growth {
 }
 
 impl Lane {
-    pub(super) fn new(number: usize) -> Self {
-        Self { bit: 1 << (number % 64), ..Self::default() }
-    }
-
     /// Whether a new thread could take it over without inheriting work or an error.
-    pub(super) fn is_vacant(&self, device: &Device) -> bool {
+    pub(super) fn is_vacant(&self) -> bool {
         self.is_orphaned()
             && self.queue.lock().is_idle()
             && self.failure.lock().is_none()
-            && self.faults.tell(device, 0).is_ok()
+            && self.faults.is_settled()
     }
 
     /// Queues the node that `make` builds for the next position. Says whether a batch is due.
@@ -155,6 +152,15 @@ impl Lane {
     pub(super) fn take_errors(&self, device: &Device) -> Result<()> {
         let fault = self.faults.take(device);
         self.take_failure().and(fault)
+    }
+
+    /// [`Self::take_errors`], for another thread after this one's has ended.
+    pub(super) fn inherit_errors(&self, device: &Device) -> Result<()> {
+        self.take_errors(device).map_err(|error| {
+            let thread = self.thread.lock();
+            let name = thread.as_ref().and_then(Thread::name).unwrap_or("unnamed");
+            Error::Invalid(format!("another thread ({name}) ended and left this unread: {error}"))
+        })
     }
 
     pub(super) fn is_orphaned(&self) -> bool {

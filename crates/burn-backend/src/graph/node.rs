@@ -19,8 +19,6 @@ pub(crate) struct Node {
     pub(crate) engine: &'static Engine,
     /// The lane of the thread that recorded it.
     pub(crate) lane: Arc<Lane>,
-    /// The bits of the lanes in which bad data may have spoiled it, or something it was made from.
-    pub(crate) suspects: u64,
     /// Grows with every node of the device, so inputs come before their users. Zero if it was never pending.
     pub(crate) sequence: u64,
     /// Grows with every operation of the lane.

@@ -105,11 +105,6 @@ pub(crate) fn record(
     given.into_iter().for_each(|input| inputs.push(on_this_device(input)));
     let bytes = shape.iter().fold(dtype.size(), |bytes, &len| bytes.saturating_mul(len));
     let lane = engine.lane();
-    // Only integers can be bad data: indices, lengths and divisors.
-    let suspects = inputs.iter().fold(0, |suspects, input| {
-        let is_integer = input.dtype.is_int() || input.dtype.is_uint();
-        suspects | input.suspects | if is_integer { lane.bit } else { 0 }
-    });
     let (node, batch_is_due) = lane.push(bytes, |position| {
         let state = State::Pending(Pending {
             op,
@@ -123,7 +118,6 @@ pub(crate) fn record(
         Node {
             engine,
             lane: lane.clone(),
-            suspects,
             sequence,
             position,
             name,
@@ -162,7 +156,6 @@ impl MiopenTensor {
             node: Arc::new(Node {
                 engine,
                 lane,
-                suspects: 0,
                 sequence: 0,
                 position: 0,
                 name,
@@ -175,15 +168,14 @@ impl MiopenTensor {
         }
     }
 
-    /// Another view of this tensor's computed value. Its faults stay with the same lane.
+    /// Another view of this tensor's computed value.
     pub(crate) fn viewed_as(&self, view: Tensor, dtype: DType) -> Self {
-        let Node { engine, name, ref lane, suspects, .. } = *self.node;
+        let Node { engine, name, ref lane, .. } = *self.node;
         let (shape, state) = (Shape::from(view.shape()), State::Ready(view).into());
         Self {
             node: Arc::new(Node {
                 engine,
                 lane: lane.clone(),
-                suspects,
                 sequence: 0,
                 position: 0,
                 name,

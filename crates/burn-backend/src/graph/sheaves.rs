@@ -93,7 +93,7 @@ impl Sheaf {
         cx.begin(first.name, &first.lane.faults);
         let ran = report(first, run_together(cx, &self.program, &self.scalars, &self.jobs));
         for (job, outputs) in self.jobs.into_iter().zip(self.outputs) {
-            outputs.finish(ran.clone().map(|()| job.outputs));
+            outputs.finish(cx, ran.clone().map(|()| job.outputs));
         }
     }
 }

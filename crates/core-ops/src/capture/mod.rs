@@ -26,7 +26,6 @@ use crate::{Context, Device, Error, FaultLog, Result, Tensor};
 /// Captured work. It keeps its plans, kernels and memory alive, but is no owner of any tensor.
 pub struct Graph {
     tape: Tape,
-    faults: Arc<FaultLog>,
 }
 
 impl Device {
@@ -94,7 +93,7 @@ impl Device {
             let play = || tape.steps.iter().try_for_each(|step| unsafe { step.queue() });
             tape.executable = self.runtime.capture(&play)?;
         }
-        Ok(Graph { tape, faults: faults.clone() })
+        Ok(Graph { tape })
     }
 }
 
@@ -114,6 +113,9 @@ impl Graph {
         }
         cx.device.runtime.backlog.work_off();
         self.tape.memory.check_inputs(&cx.device.runtime.backlog)?;
+        if self.tape.can_meet_bad_data {
+            cx.enroll_replay()?;
+        }
         // SAFETY: this thread has the context, and the tape keeps everything alive.
         unsafe {
             self.tape.refreshes.iter_mut().try_for_each(|refresh| refresh.queue_if_stale())?;
@@ -122,7 +124,7 @@ impl Graph {
                 None => self.tape.steps.iter().try_for_each(|step| step.queue()),
             }
         }?;
-        self.faults.mark_unread();
+        self.tape.memory.spread_suspicion(cx.take_suspicion());
         cx.caches.stats.graph_replays += 1;
         cx.trace_replay(self.tape.steps.len());
         Ok(())
@@ -189,6 +191,10 @@ impl Context<'_> {
         if let Some(recording) = self.recording.take() {
             recording.set_writing(false);
         }
+    }
+
+    pub(crate) fn note_faults_on_tape(&self) {
+        self.recording.iter().for_each(|it| _ = it.write(|tape| tape.can_meet_bad_data = true));
     }
 
     /// In a capture, notes that these counters are drawn, and gives the tensor that shifts them.

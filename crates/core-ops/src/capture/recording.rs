@@ -47,6 +47,10 @@ impl Recording {
         }
     }
 
+    pub(crate) fn note_write(&self, buffer: &Buffer) {
+        self.write(|tape| tape.memory.written.insert(buffer.serial));
+    }
+
     pub(super) fn write<T>(&self, change: impl FnOnce(&mut Tape) -> T) -> Option<T> {
         self.state.lock().tape.as_mut().ok().map(change)
     }

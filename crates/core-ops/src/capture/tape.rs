@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
@@ -13,7 +13,7 @@ use crate::backlog::Backlog;
 use crate::memory::{Buffer, Lease, PrivatePool};
 use crate::ops::random::Draws;
 use crate::platform::{DevicePtr, Executable, Grid, Kernel, Operands, Plan};
-use crate::{Result, Tensor};
+use crate::{Result, Suspicion, Tensor};
 
 /// A kernel's argument struct.
 pub(crate) type Arguments = SmallVec<[u64; 64]>;
@@ -47,6 +47,7 @@ pub(super) struct Tape {
     pub(super) executable: Option<Box<dyn Executable>>,
     pub(super) memory: Memory,
     pub(super) draws: Option<Draws>,
+    pub(super) can_meet_bad_data: bool,
 }
 
 impl Tape {
@@ -59,6 +60,7 @@ impl Tape {
             executable: None,
             memory,
             draws: None,
+            can_meet_bad_data: false,
         }
     }
 
@@ -86,6 +88,8 @@ pub(super) struct Memory {
     known: HashMap<usize, Weak<Buffer>>,
     /// The known buffers that were there before the capture.
     inputs: Vec<Weak<Buffer>>,
+    /// The serial numbers of the buffers that a replay writes.
+    pub(super) written: HashSet<u64>,
     leases: Vec<Arc<Lease>>,
     /// No replay fills an upload again, so it stays shared, which keeps it from being overwritten.
     uploads: Vec<Tensor>,
@@ -94,6 +98,7 @@ pub(super) struct Memory {
 impl Memory {
     pub(super) fn note_allocation(&mut self, buffer: &Arc<Buffer>) {
         buffer.history.note_write(true);
+        self.written.insert(buffer.serial);
         self.learn(buffer);
         if self.pool.is_none() {
             self.leases.push(buffer.lease());
@@ -120,6 +125,19 @@ impl Memory {
         let mut live =
             self.inputs.iter().take_while(|_| backlog.has_failed()).filter_map(Weak::upgrade);
         live.try_for_each(|input| backlog.check([&input]))
+    }
+
+    /// Makes all that a replay writes depend on all that it reads, and on its own launches.
+    pub(super) fn spread_suspicion(&mut self, own: Suspicion) {
+        let inputs = self.inputs.iter().filter_map(Weak::upgrade);
+        let suspicion = inputs.fold(own, |all, input| all.join(&input.stain.get()));
+        self.known.retain(|_, buffer| {
+            let Some(buffer) = buffer.upgrade() else { return false };
+            if self.written.contains(&buffer.serial) {
+                buffer.stain.set(&suspicion);
+            }
+            true
+        });
     }
 
     /// Whether an input has lost its last owner since this was last asked.

@@ -196,8 +196,9 @@ impl Launch {
         self.signature.wide_indices =
             device.settings().wide_indices || self.largest_size.max(items) > NARROW_LIMIT;
 
-        let (arguments, reports_faults) = self.pack(cx)?;
+        // Compiling lets other threads in, which must not come between a ticket and its launch.
         let kernel = cx.kernel(self.source, &self.signature)?;
+        let arguments = self.pack(cx)?;
         let written = self.written.iter().map(|&at| &self.tensors[at]);
         written.clone().for_each(|buffer| cx.note_write(buffer));
         let step = || Step::Kernel {
@@ -217,9 +218,6 @@ impl Launch {
         }
         cx.caches.stats.launches += 1;
         cx.trace_launch(Route::Kernel, &self.signature, None, &self.traced);
-        if reports_faults {
-            cx.faults.mark_unread();
-        }
         device.allocator().check_guards()
     }
 
@@ -249,13 +247,12 @@ impl Launch {
         self
     }
 
-    /// The argument struct, and whether it points at the fault record.
-    fn pack(&self, cx: &Context) -> Result<(Arguments, bool)> {
+    /// The argument struct.
+    fn pack(&self, cx: &mut Context) -> Result<Arguments> {
         let index = if self.signature.wide_indices { 8 } else { 4 };
         let mut packed = Packed::default();
         let mut values = self.values.iter().copied();
         let mut next = || values.next().expect("each declaration pushed its values");
-        let mut reports_faults = false;
         for (_, declaration) in &self.signature.declarations {
             match *declaration {
                 Declaration::Tensor { .. } => packed.push(next(), 8),
@@ -276,10 +273,9 @@ impl Launch {
                     }
                 }
                 Declaration::Fault => {
-                    let (record, op) = cx.faults.enroll(cx.device, cx.op)?;
+                    let (record, site) = cx.enroll_launch()?;
                     packed.push(record, 8);
-                    packed.push(op as u64, index);
-                    reports_faults = true;
+                    packed.push(site, 8);
                 }
                 Declaration::Text(_) | Declaration::Constant(_) => {}
             }
@@ -291,7 +287,7 @@ impl Launch {
                 packed.bytes
             )));
         }
-        Ok((packed.words, reports_faults))
+        Ok(packed.words)
     }
 }
 

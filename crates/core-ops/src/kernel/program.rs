@@ -43,6 +43,13 @@ functions! {
     split: Add Sub Mul Div Remainder Pow Neg Abs;
 }
 
+impl Function {
+    /// Whether it can meet bad data on the way to a result of this type: a zero divisor.
+    pub fn can_fault(self, dtype: DType) -> bool {
+        matches!(self, Self::Div | Self::Remainder) && !dtype.is_float()
+    }
+}
+
 /// A value inside a [`Program`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Value(u8);
@@ -150,10 +157,9 @@ impl Program {
 
     /// Whether it divides integers, and so may meet a zero.
     pub(crate) fn reports_faults(&self) -> bool {
-        self.steps.iter().any(|(step, dtype)| {
-            matches!(step, Step::Apply(Function::Div | Function::Remainder, ..))
-                && !dtype.is_float()
-        })
+        self.steps
+            .iter()
+            .any(|(step, dtype)| matches!(step, Step::Apply(it, _) if it.can_fault(*dtype)))
     }
 
     fn push(&mut self, step: Step, dtype: DType) -> Value {

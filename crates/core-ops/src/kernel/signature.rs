@@ -109,7 +109,7 @@ impl Signature {
                     writeln!(fields, "  idx {name}{suffix}[{len}];")
                 }
                 Declaration::Number(dtype) => writeln!(fields, "  {dtype} {name};"),
-                Declaration::Fault => writeln!(fields, "  Fault *fault;\n  idx fault_op;"),
+                Declaration::Fault => writeln!(fields, "  Faults *faults;\n  u64 fault_site;"),
 
                 Declaration::Text(value) => writeln!(text, "#define {name} {value}"),
                 Declaration::Constant(value) => writeln!(text, "#define {name} {value}"),

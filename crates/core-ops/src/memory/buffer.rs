@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::Allocator;
 use crate::derived::History;
+use crate::fault::Stain;
 use crate::platform::DevicePtr;
 
 #[derive(Clone, Copy, Default)]
@@ -20,6 +21,7 @@ pub(crate) struct Buffer {
     block: Block,
     lease: OnceLock<Arc<Lease>>,
     pub(crate) history: History,
+    pub(crate) stain: Stain,
     /// Counts the allocator's buffers from 0.
     pub(crate) serial: u64,
 }
@@ -33,7 +35,8 @@ pub(crate) struct Lease {
 impl Buffer {
     pub(super) fn new(allocator: Arc<Allocator>, block: Block) -> Self {
         let serial = allocator.buffers_made.fetch_add(1, Relaxed);
-        Self { allocator, block, lease: OnceLock::new(), history: History::default(), serial }
+        let (lease, history, stain) = Default::default();
+        Self { allocator, block, lease, history, stain, serial }
     }
 
     pub(crate) fn address(&self) -> DevicePtr {

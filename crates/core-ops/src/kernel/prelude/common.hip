@@ -51,13 +51,22 @@ DEVICE idx walk_offset(const Walk *walk, idx i) {
   return offset;
 }
 
-// The first bad datum that a kernel met. See fault.rs.
-typedef struct { u32 op, kind; i64 value, limit; } Fault;
-enum { FAULT_INDEX, FAULT_DIVISION, FAULT_LENGTH, FAULT_WINDOW };
+// One bad datum of each launch that met any. A site holds a ticket, a log and an operation in 32,
+// 16 and 16 bits. See fault/mod.rs.
+enum { FAULT_INDEX, FAULT_DIVISION, FAULT_LENGTH, FAULT_WINDOW, MOST_FAULTS = 63 };
+typedef struct { u32 ticket, kind; u64 site; i64 value, limit; } Fault;
+typedef struct { u64 replay, unused[3]; Fault met[MOST_FAULTS]; } Faults;
 
-DEVICE int raise_fault(Fault *fault, u32 op, u32 kind, i64 value, i64 limit) {
-  if (COMPARE_AND_SWAP(&fault->op, 0u, op) == 0) {
+DEVICE int raise_fault(Faults *faults, u64 site, u32 kind, i64 value, i64 limit) {
+  if (site >> 32 == 0) site |= faults->replay;
+  const u32 ticket = site >> 32;
+  Fault *fault = faults->met;
+  u32 holder;
+  do holder = COMPARE_AND_SWAP(&fault->ticket, 0u, ticket);
+  while (holder != 0 && holder != ticket && ++fault < faults->met + MOST_FAULTS);
+  if (holder == 0) {
     fault->kind = kind;
+    fault->site = site;
     fault->value = value;
     fault->limit = limit;
   }
@@ -65,5 +74,5 @@ DEVICE int raise_fault(Fault *fault, u32 op, u32 kind, i64 value, i64 limit) {
 }
 
 // Notes a fault, and is 0.
-#define RAISE(kind, value, limit) raise_fault(a->fault, a->fault_op, kind, value, limit)
+#define RAISE(kind, value, limit) raise_fault(a->faults, a->fault_site, kind, value, limit)
 #define INDEX_IS_VALID(index, size) ((u64)(index) < (u64)(size) || RAISE(FAULT_INDEX, index, size))
