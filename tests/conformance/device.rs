@@ -205,3 +205,16 @@ fn a_living_thread_s_bad_index_fails_another_thread_s_reads_once() {
     std::thread::spawn(reader).join().unwrap();
     assert!(device.sync().is_err(), "the thread that caused it hears of it too");
 }
+
+#[test]
+fn a_tensor_that_keeps_growing_reserves_at_most_four_times_its_size() {
+    let device = private(|_| {});
+    let piece = || Tensor::<1>::empty([1 << 18], &device);
+    let mut grown = piece();
+    for mebibytes in 2..=64_u64 {
+        grown = Tensor::cat(vec![grown, piece()], 0);
+        device.flush().unwrap();
+        let reserved = device.memory_pool_usage().unwrap().bytes_reserved >> 20;
+        assert!(mebibytes < 16 || reserved <= 4 * mebibytes, "{reserved} for {mebibytes} MiB");
+    }
+}

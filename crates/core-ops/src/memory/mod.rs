@@ -6,6 +6,7 @@ mod buffer;
 mod guards;
 mod pool;
 
+use std::ops::RangeBounds;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -45,6 +46,8 @@ struct Books {
     usage: [MemoryUsage; 2],
     driver_allocations: u64,
     peak_in_use: usize,
+    /// As the peak, but since the cache was last released.
+    high_water: usize,
     private_pools: u64,
     /// A failure to free in `Drop`, kept for the next caller.
     failure: Option<Error>,
@@ -147,6 +150,7 @@ impl Allocator {
                 Some(block) => block,
                 None => {
                     let segment = Pool::segment_bytes(needed);
+                    self.release_outgrown(&mut books, segment)?;
                     let address = self.reserve(&mut books, segment, needed)?;
                     books.pool.add_segment(address, segment, class);
                     books.pool.take(needed, arena).expect("the new segment fits")
@@ -159,6 +163,7 @@ impl Allocator {
         usage.padding += size - bytes;
         usage.largest_request = usage.largest_request.max(bytes);
         books.peak_in_use = books.peak_in_use.max(books.in_use());
+        books.high_water = books.high_water.max(books.in_use());
         Ok(Block { address: block + start, bytes, padding: size - bytes })
     }
 
@@ -188,7 +193,9 @@ impl Allocator {
 
     /// Gives every unused segment back to the driver.
     pub fn release_cache(&self) -> Result<()> {
-        self.release_free_segments(&mut self.books.lock())
+        let books = &mut *self.books.lock();
+        books.high_water = books.in_use();
+        self.release_free_segments(books, ..)
     }
 
     /// What is held for small requests, and for large ones.
@@ -210,7 +217,7 @@ impl Allocator {
     fn reserve(&self, books: &mut Books, segment: usize, requested: usize) -> Result<DevicePtr> {
         let mut address = self.runtime.allocate(segment)?;
         if address.is_none() {
-            self.release_free_segments(books)?;
+            self.release_free_segments(books, ..)?;
             address = self.runtime.allocate(segment)?;
         }
         let address = address.ok_or_else(|| self.out_of_memory(books, requested))?;
@@ -223,8 +230,22 @@ impl Allocator {
         Ok(address)
     }
 
-    fn release_free_segments(&self, books: &mut Books) -> Result<()> {
-        let segments = books.pool.drain_free_segments().into_iter();
+    /// Rising sizes leave segments behind that no later request fits. The new one can be split to
+    /// serve what those did, so repeated work settles.
+    fn release_outgrown(&self, books: &mut Books, segment: usize) -> Result<()> {
+        let reserved: usize = books.usage.iter().map(|usage| usage.reserved).sum();
+        if reserved + segment <= 2 * books.high_water.max(books.in_use() + segment) {
+            return Ok(());
+        }
+        self.release_free_segments(books, Pool::LEAST_LARGE_SEGMENT..segment)
+    }
+
+    fn release_free_segments(
+        &self,
+        books: &mut Books,
+        sizes: impl RangeBounds<usize>,
+    ) -> Result<()> {
+        let segments = books.pool.drain_free_segments(sizes).into_iter();
         // Every segment gets its turn, whatever happened to the one before.
         let results: Vec<_> = segments.map(|segment| self.release(books, segment)).collect();
         results.into_iter().collect()

@@ -7,6 +7,7 @@
 //! A captured graph has an arena of its own: what it frees, it overwrites again at every replay.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeBounds;
 
 use crate::platform::DevicePtr;
 
@@ -56,6 +57,8 @@ pub(super) struct Pool {
 }
 
 impl Pool {
+    pub(super) const LEAST_LARGE_SEGMENT: usize = SHARED_REQUEST;
+
     /// The size of the segment to get from the driver when no block fits `bytes`.
     pub(super) fn segment_bytes(bytes: usize) -> usize {
         match bytes {
@@ -130,12 +133,18 @@ impl Pool {
         self.insert_free(address, Block { free: true, ..block });
     }
 
-    /// Forgets the shared segments that are wholly free, for the caller to give to the driver.
-    pub(super) fn drain_free_segments(&mut self) -> Vec<(DevicePtr, usize, Class)> {
+    /// Forgets the wholly free shared segments of these sizes, for the caller to give to the driver.
+    pub(super) fn drain_free_segments(
+        &mut self,
+        sizes: impl RangeBounds<usize>,
+    ) -> Vec<(DevicePtr, usize, Class)> {
         let blocks = &self.blocks;
         let idle = |address: &DevicePtr, bytes: &mut usize| {
             let first = &blocks[address];
-            first.free && first.bytes == *bytes && first.arena == Arena::SHARED
+            first.free
+                && first.bytes == *bytes
+                && first.arena == Arena::SHARED
+                && sizes.contains(bytes)
         };
         let idle: Vec<_> = self.segments.extract_if(.., idle).collect();
         idle.into_iter().map(|(at, bytes)| (at, bytes, self.remove_free(at).class)).collect()
@@ -206,9 +215,9 @@ mod tests {
             live.into_iter().for_each(|(address, _)| pool.give_back(address));
             let (shared, private): (Vec<_>, Vec<_>) =
                 segments.into_iter().partition(|it| arenas[&it.0] == Arena::SHARED);
-            prop_assert_eq!(pool.drain_free_segments(), shared);
+            prop_assert_eq!(pool.drain_free_segments(..), shared);
             (1..3).for_each(|arena| pool.dissolve(Arena(arena)));
-            prop_assert_eq!(pool.drain_free_segments(), private);
+            prop_assert_eq!(pool.drain_free_segments(..), private);
             prop_assert!(pool.blocks.is_empty() && pool.free.is_empty());
         }
     }
@@ -225,6 +234,6 @@ mod tests {
         );
         assert_eq!(pool.take(11 * MIB + 1, Arena::SHARED), Some((1 << 30, 12 * MIB)));
         assert_eq!(pool.take(11 * MIB, Arena::SHARED), Some((0, 11 * MIB)));
-        assert_eq!(pool.drain_free_segments(), []);
+        assert_eq!(pool.drain_free_segments(..), []);
     }
 }
