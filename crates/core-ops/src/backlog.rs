@@ -6,6 +6,7 @@
 //! A failed launch takes the rest of the backlog with it. Whatever those launches were to write is
 //! spoiled: using or reading it gives the failure. The device then makes each launch at once.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
@@ -68,7 +69,10 @@ impl Backlog {
                 break;
             }
             // SAFETY: nothing else uses the libraries, or frees memory, before this returns.
-            if let Err(error) = unsafe { step.queue() } {
+            let queued = catch_unwind(AssertUnwindSafe(|| unsafe { step.queue() }));
+            if let Err(error) =
+                queued.unwrap_or_else(|_| Err(Error::Call("its launch panicked".into())))
+            {
                 log::warn!("a launch failed, so the device stops using a thread for them: {error}");
                 self.failure.get_or_init(|| (ticket, error.during(op)));
             }
@@ -182,5 +186,29 @@ impl Context<'_> {
     pub(crate) fn defer<'b>(&self, step: Step, written: impl IntoIterator<Item = &'b Arc<Buffer>>) {
         let ticket = self.device.runtime.backlog.push(step, self.op);
         written.into_iter().for_each(|buffer| buffer.history.note_ticket(ticket));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::platform::{Grid, Kernel};
+
+    struct Panicking;
+
+    impl Kernel for Panicking {
+        unsafe fn launch(&self, _: Grid, _: &[u64]) -> Result<()> {
+            panic!("in a launch")
+        }
+    }
+
+    #[test]
+    fn a_panic_fails_its_launch_like_any_error() {
+        let (backlog, grid) = (Backlog::default(), Grid { blocks: 1, threads: 1 });
+        let step =
+            Step::Kernel { kernel: Arc::new(Panicking), grid, arguments: Default::default() };
+        let ticket = backlog.push(step, "Sin");
+        assert_eq!(backlog.take_failure().unwrap_err().to_string(), "Sin: its launch panicked");
+        assert_eq!(backlog.failure.get().unwrap().0, ticket);
     }
 }

@@ -1,5 +1,7 @@
 //! Which platform a process runs on.
 
+use std::env;
+use std::path::Path;
 use std::sync::OnceLock;
 
 use super::{Platform, PlatformKind, Presence, RawStream, host};
@@ -75,7 +77,49 @@ fn first_with_a_device() -> Result<Selection> {
             Presence::Absent(reason) => reasons.push(format!("{kind}: {reason}")),
         }
     }
+    let gpus = [
+        (PlatformKind::Hip, super::hip::has_gpu(), &super::hip::VISIBILITY[..]),
+        (PlatformKind::Cuda, Path::new("/dev/nvidiactl").exists(), &["CUDA_VISIBLE_DEVICES"]),
+    ];
+    for (kind, _, variables) in gpus.into_iter().filter(|it| it.1) {
+        check_visibility(kind, variables, |name| env::var(name).ok())?;
+    }
     // Not a log line: with no logger installed, a CPU run must still not pass for a GPU run.
     eprintln!("burn-miopen: no GPU found, running on the CPU ({})", reasons.join("; "));
     Ok(Selection { kind: PlatformKind::Host, devices: 1 })
+}
+
+/// For a machine that has a GPU of which the runtime shows none. Only an empty list or -1 asks for that.
+fn check_visibility(
+    kind: PlatformKind,
+    variables: &[&str],
+    read: impl Fn(&str) -> Option<String>,
+) -> Result<()> {
+    let set: Vec<_> = variables.iter().filter_map(|name| Some((name, read(name)?))).collect();
+    let is_meant = set.iter().any(|(_, value)| matches!(value.trim(), "" | "-1"));
+    match set.first() {
+        Some((name, value)) if !is_meant => Err(Error::NoDevice(format!(
+            "this machine has a GPU for {kind}, but {name}={value:?} selects none. To run on the \
+             CPU, set BURN_MIOPEN_PLATFORM=host"
+        ))),
+        _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hiding_every_gpu_is_an_error_unless_it_is_plainly_meant() {
+        let check = |values: [Option<&str>; 2]| {
+            let read = |name: &str| values[usize::from(name == "SECOND")].map(String::from);
+            check_visibility(PlatformKind::Hip, &["FIRST", "SECOND"], read)
+        };
+        let error = check([None, Some("7")]).unwrap_err().to_string();
+        assert!(error.contains("SECOND=\"7\" selects none"), "{error}");
+        for meant in [[None, None], [Some(""), None], [Some("0"), Some("-1")]] {
+            check(meant).unwrap();
+        }
+    }
 }

@@ -27,6 +27,10 @@ use crate::{Error, Result};
 const WSL_NEEDS: &str = "Under WSL an AMD GPU needs AMD's Windows driver, ROCm with librocdxg, and \
     before ROCm 7.13 HSA_ENABLE_DXG_DETECTION=1";
 
+/// The variables that hide GPUs from HIP.
+pub(super) const VISIBILITY: [&str; 3] =
+    ["HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"];
+
 static SEARCH_HINTS: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 
 /// Adds a folder that may hold ROCm's libraries. It is searched after those that the environment
@@ -44,6 +48,11 @@ pub fn probe() -> Result<Presence> {
         Found::Devices(count, _) => Presence::Devices(count),
         Found::Absent(reason) => Presence::Absent(reason),
     })
+}
+
+/// Whether the kernel's driver shows a GPU, whatever the runtime is allowed to see.
+pub(super) fn has_gpu() -> bool {
+    Driver::inspect(Path::new("/")) == Driver::Ready
 }
 
 /// Each of ROCm's libraries as [`open`] would find it, also where there is no GPU.
@@ -128,8 +137,7 @@ fn find(search: &SearchPath, driver: &Driver) -> Result<Found> {
 }
 
 fn is_hiding_gpus() -> bool {
-    let variables = ["HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"];
-    variables.iter().any(|name| std::env::var_os(name).is_some())
+    VISIBILITY.iter().any(|name| std::env::var_os(name).is_some())
 }
 
 impl From<ffi::Error> for Error {
