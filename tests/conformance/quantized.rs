@@ -1,3 +1,4 @@
+use burn::tensor::module::linear;
 use burn::tensor::quantization::QuantValue::{self, Q2F, Q2S, Q4F, Q4S, Q8F, Q8S};
 use burn::tensor::quantization::ScaleDtype::{self, BF16, F16, F32, UE4M3, UE8M0};
 use burn::tensor::quantization::{QuantMode, QuantScheme, QuantStore, QuantizationParameters};
@@ -59,10 +60,10 @@ proptest! {
 }
 
 #[test]
-fn every_float_type_and_special_value_is_quantized() {
+fn every_float_type_is_quantized() {
     for dtype in FLOATS {
         let scheme = symmetric().per_block([4], F32);
-        same_as_flex(|source| source.special([9, 16], dtype).quantize_dynamic(&scheme));
+        same_as_flex(|source| source.float([9, 16], dtype).quantize_dynamic(&scheme));
     }
     same_as_flex(|source| source.float([300, 256], DType::F32).quantize_dynamic(&symmetric()));
     same_as_flex(|source| {
@@ -96,13 +97,11 @@ fn given_scales_round_up_and_ties_leave_zero() {
 }
 
 #[test]
-fn elements_move_as_on_flex() {
+fn blocks_that_a_move_breaks_are_quantized_again_as_on_flex() {
     type Move = fn(Tensor<2>, &mut Source) -> Tensor<2>;
-    let moves: [Move; 5] = [
-        |x, _| x.reshape([4, 12]),
+    let moves: [Move; 3] = [
         |x, _| x.slice(s![1..5, 2..6]),
-        |x, _| x.slice(s![1..2, ..]).expand([3, 8]),
-        |x, source| x.select(0, source.int([5], DType::I32, 0..6)),
+        |x, source| x.select(1, source.int([4], DType::I32, 0..8)),
         |x, source| x.gather(1, source.int([6, 4], DType::I32, 0..8)),
     ];
     for scheme in [symmetric(), symmetric().per_block([4], F32)] {
@@ -189,4 +188,68 @@ fn schemes_that_cannot_be_held_are_declined() {
         let text = panic_text(|| x.clone().quantize_dynamic(&scheme));
         assert!(text.contains("is not supported"), "{text}");
     }
+}
+
+#[test]
+fn a_scale_survives_the_ends_of_f16_and_a_non_finite_value_spoils_its_block() {
+    let round_trip = |values: [f32; 8], dtype, scheme: &QuantScheme| {
+        let x = Tensor::<1>::from_data(values, (&miopen(), dtype)).quantize_dynamic(scheme);
+        numbers(&Tensor::<1>::from_data(x.into_data(), &miopen()).dequantize().into_data())
+    };
+    for scheme in [symmetric(), symmetric().per_block([4], F32)] {
+        for peak in [40000.0, 2_f32.powi(-20)] {
+            let first =
+                round_trip([peak, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0], DType::F16, &scheme)[0];
+            assert!((first / f64::from(peak) - 1.0).abs() < 1e-3, "{first} for {peak}");
+        }
+    }
+    for bad in [f32::NAN, f32::INFINITY] {
+        for (dtype, scale) in FLOATS.into_iter().flat_map(|it| SCALE_TYPES.map(|scale| (it, scale)))
+        {
+            let values = [bad, 1.0, 2.0, 3.0, 127.0, 0.0, 0.0, 0.0];
+            let values = round_trip(values, dtype, &symmetric().per_block([4], scale));
+            assert!(values[..4].iter().all(|it| it.is_nan()), "{dtype:?} {scale:?}: {values:?}");
+            assert_eq!(values[4], 127.0);
+        }
+    }
+}
+
+#[test]
+fn a_move_that_keeps_blocks_whole_loses_nothing_and_no_move_panics() {
+    type Move = fn(Tensor<2>) -> Tensor<2>;
+    let whole: [Move; 6] = [
+        |x| x.reshape([12, 16]),
+        |x| x.reshape([2, 96]),
+        |x| x.unsqueeze::<3>().reshape([192]).reshape([3, 64]),
+        |x| x.slice(s![..;-2, 32..]),
+        |x| x.slice(s![1..2, ..]).expand([5, 64]),
+        |x| x.select(0, Tensor::from_ints([2, 0, 2], &miopen())),
+    ];
+    let broken: [Move; 3] =
+        [|x| x.slice(s![.., ..10]), |x| x.reshape([64, 3]), |x| x.slice(s![.., 1..;3])];
+    let blocks = symmetric().per_block([32], F16);
+    for scheme in [blocks, blocks.per_tensor(F32)] {
+        let x = Source::new(miopen())
+            .float_with([3, 64], DType::F32, |unit| unit)
+            .quantize_dynamic(&scheme);
+        let both = |change: Move| [change(x.clone()).dequantize(), change(x.clone().dequantize())];
+        for change in whole {
+            let [moved, expected] = both(change).map(Tensor::into_data);
+            assert_eq!(moved, expected);
+        }
+        for change in broken {
+            let [moved, expected] = both(change);
+            assert!((moved - expected).abs().max().into_scalar::<f32>() < 1.0 / 250.0);
+        }
+    }
+}
+
+#[test]
+fn a_layer_with_a_quantized_weight_gives_one_answer_at_any_rank() {
+    let mut source = Source::new(miopen());
+    let weight =
+        source.float([64, 32], DType::F32).quantize_dynamic(&symmetric().per_block([32], F16));
+    let x = source.float([7, 64], DType::F32);
+    let flat = linear(x.clone(), weight.clone(), None).unsqueeze::<3>().into_data();
+    assert_agrees(&linear(x.unsqueeze::<3>(), weight, None).into_data(), &flat, "the output");
 }

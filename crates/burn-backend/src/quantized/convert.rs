@@ -1,14 +1,17 @@
 //! Between floats and quantized values, on the device.
 
-use burn_backend::{DType, FloatDType, Shape, TensorMetadata};
-use burn_miopen_core::Tensor;
+use burn_backend::{BoolStore, DType, FloatDType, Shape, TensorMetadata};
 use burn_miopen_core::ops::quantize::{self as kernel, ScaleFormat, Scaling};
+use burn_miopen_core::{Dims, Function, Tensor};
 use burn_std::quantization::{QuantScheme, ScaleDtype, global_scale_dtype, params_shape};
 
-use super::{QuantizedTensor, block_extents, has_whole_blocks, held_as};
+use super::blocks::{block_extents, has_whole_blocks};
+use super::{QuantizedTensor, held_as};
 use crate::MiopenTensor;
 use crate::convert::storage;
 use crate::graph::{defer, defer_list};
+use crate::ops::reduce::{self, Reduction};
+use crate::ops::{map, view};
 
 /// With given scales, which are rounded up to their type.
 pub(super) fn quantize(
@@ -37,6 +40,8 @@ pub(super) fn quantize(
         given.0,
         given.1
     );
+    let is_recoverable = x.dtype() == DType::F16 && global.is_none() && !x.dims().contains(&0);
+    let scales = if is_recoverable { recover(scales, &x, &scheme) } else { scales };
     let scales = round_scales(scales, scheme.scale_dtype(), grid);
     let global = global.map(|global| round_scales(global, ScaleDtype::F32, [1].into()));
     let inputs: Vec<_> = [x, scales.clone()].into_iter().chain(global.clone()).collect();
@@ -44,6 +49,24 @@ pub(super) fn quantize(
         kernel::quantize(cx, &inputs[0], &scaling(&block, &inputs), scheme.value.range())
     });
     QuantizedTensor { values, scales, global, scheme }
+}
+
+/// Burn calibrates in the tensor's own type, and in f16 a scale can overflow or vanish on the way.
+/// Such a one is found again in f32.
+fn recover(scales: MiopenTensor, x: &MiopenTensor, scheme: &QuantScheme) -> MiopenTensor {
+    let block = block_extents(scheme, x.dims());
+    let tiled: Dims = x.dims().iter().zip(block).flat_map(|(len, by)| [len / by, by]).collect();
+    let within: Dims = (1..tiled.len()).step_by(2).collect();
+    let peaks =
+        reduce::over(view::reshape(x.clone(), tiled.as_slice()), &within, Reduction::MaxAbs);
+    let peaks = map::cast(view::reshape(peaks, scales.shape()), DType::F32);
+    let (lowest, highest) = scheme.value.range();
+    let found = map::with_scalar(Function::Div, peaks, ((highest - lowest) / 2.0).into());
+    let (given, truth) = (map::cast(scales, DType::F32), DType::Bool(BoolStore::Native));
+    [0.0, f32::INFINITY].into_iter().fold(given.clone(), |scales, lost| {
+        let is_lost = map::compare_with_scalar(Function::Equal, given.clone(), lost.into(), truth);
+        map::mask_where(scales, is_lost, found.clone())
+    })
 }
 
 pub(super) fn dequantize(tensor: QuantizedTensor, dtype: FloatDType) -> MiopenTensor {

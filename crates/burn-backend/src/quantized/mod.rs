@@ -1,12 +1,12 @@
 //! Quantized tensors. On the device each value is one `i8` and each scale one `f32`, whatever the
 //! scheme packs them into. Arithmetic is Burn's default: on dequantized values.
 
+mod blocks;
 mod bytes;
 mod convert;
 mod ops;
 
 use burn_backend::{DType, DTypeUsage, DTypeUsageSet, Shape, TensorMetadata};
-use burn_miopen_core::Dims;
 use burn_std::QuantConfig;
 use burn_std::quantization::{QuantMode, QuantScheme, QuantStore, QuantValue, quantizable};
 
@@ -77,18 +77,6 @@ fn held_as(op: &str, scheme: &QuantScheme) -> QuantScheme {
         panic!("{op}: {scheme:?} is not supported: {reason}");
     }
     scheme.with_store(QuantStore::Native)
-}
-
-/// The extent, along each axis of `shape`, of the elements that share a scale.
-fn block_extents(scheme: &QuantScheme, shape: &[usize]) -> Dims {
-    match scheme.block_size() {
-        Some(block) => block.to_dim_vec(shape.len()).into_iter().map(usize::from).collect(),
-        None => shape.into(),
-    }
-}
-
-fn has_whole_blocks(scheme: &QuantScheme, shape: &[usize]) -> bool {
-    shape.iter().zip(block_extents(scheme, shape)).all(|(len, block)| len.is_multiple_of(block))
 }
 
 #[cfg(test)]

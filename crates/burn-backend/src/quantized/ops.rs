@@ -3,22 +3,41 @@
 use burn_backend::ops::QTensorOps;
 use burn_backend::quantization::{QuantScheme, QuantizationParametersPrimitive};
 use burn_backend::{ExecutionError, FloatDType, Shape, Slice, TensorData, TensorMetadata};
+use burn_miopen_core::Dims;
+use burn_std::quantization::{global_scale_dtype, params_shape};
 
-use super::{QuantizedTensor, bytes, convert, has_whole_blocks};
-use crate::ops::{data, index, view};
+use super::blocks::{self, block_extents, has_whole_blocks, with_block};
+use super::{QuantizedTensor, bytes, convert};
+use crate::ops::{data, index, map, view};
 use crate::{Miopen, MiopenDevice, MiopenTensor};
 
 impl QuantizedTensor {
-    /// Moves elements anywhere. That would break up blocks, so those are quantized anew.
+    /// Moves elements anywhere. That would break up blocks, so those are quantized anew, and made
+    /// smaller along an axis that they no longer divide.
     fn move_elements(self, change: impl FnOnce(MiopenTensor) -> MiopenTensor) -> Self {
-        if self.scheme.block_size().is_none() {
+        let Some(block) = self.scheme.block_size() else {
             return Self { values: change(self.values), ..self };
-        }
+        };
         let scheme = self.scheme;
-        Miopen::quantize_dynamic(change(convert::dequantize(self, FloatDType::F32)), &scheme)
+        let moved = change(convert::dequantize(self, FloatDType::F32));
+        let scheme = with_block(scheme, blocks::dividing(&block, moved.dims()));
+        if moved.dims().contains(&0) {
+            let ones = |shape| map::full(shape, 1.into(), moved.device(), FloatDType::F32);
+            let scales = ones(params_shape(&moved.shape(), &scheme));
+            let global = global_scale_dtype(&scheme).map(|_| ones([1].into()));
+            return convert::quantize(moved, &scheme, scales, global);
+        }
+        Miopen::quantize_dynamic(moved, &scheme)
     }
 
-    /// Reorders or reverses axes, which moves blocks as it moves elements, and so loses nothing.
+    /// The extents of its blocks, if it has any and all are whole.
+    fn whole_block(&self) -> Option<Dims> {
+        let (scheme, shape) = (&self.scheme, self.values.dims());
+        let is_whole = scheme.block_size().is_some() && has_whole_blocks(scheme, shape);
+        is_whole.then(|| block_extents(scheme, shape))
+    }
+
+    /// Makes a change that moves blocks as it moves elements, and so loses nothing.
     fn move_blocks(self, change: impl Fn(MiopenTensor) -> MiopenTensor) -> Self {
         let has_blocks = self.scheme.block_size().is_some();
         let scales = if has_blocks { change(self.scales) } else { self.scales };
@@ -69,12 +88,9 @@ impl QTensorOps<Self> for Miopen {
     }
 
     fn q_flip(tensor: QuantizedTensor, axes: &[usize]) -> QuantizedTensor {
-        assert!(
-            has_whole_blocks(&tensor.scheme, tensor.values.dims()),
-            "flip: the shape {:?} is not a whole number of the blocks of {:?}",
-            tensor.values.dims(),
-            tensor.scheme
-        );
+        if tensor.whole_block().is_none() {
+            return tensor.move_elements(|part| view::flip(part, axes));
+        }
         tensor.move_blocks(|part| view::flip(part, axes))
     }
 
@@ -82,19 +98,39 @@ impl QTensorOps<Self> for Miopen {
         if tensor.shape() == shape {
             return tensor;
         }
-        tensor.move_elements(|part| view::reshape(part, shape))
+        let kept = |block: Dims| blocks::reshaped(&block, tensor.values.dims(), shape.as_slice());
+        let Some(block) = tensor.whole_block().and_then(kept) else {
+            return tensor.move_elements(|part| view::reshape(part, shape));
+        };
+        let scheme = with_block(tensor.scheme, block);
+        let scales = view::reshape(tensor.scales, params_shape(&shape, &scheme));
+        QuantizedTensor { values: view::reshape(tensor.values, shape), scales, scheme, ..tensor }
     }
 
     fn q_expand(tensor: QuantizedTensor, shape: Shape) -> QuantizedTensor {
-        tensor.move_elements(|part| view::expand(part, shape))
+        // An axis that grows had one position, so whole blocks have an extent of 1 there.
+        if tensor.whole_block().is_none() {
+            return tensor.move_elements(|part| view::expand(part, shape));
+        }
+        let scales = view::expand(tensor.scales, params_shape(&shape, &tensor.scheme));
+        QuantizedTensor { values: view::expand(tensor.values, shape), scales, ..tensor }
     }
 
     fn q_slice(tensor: QuantizedTensor, slices: &[Slice]) -> QuantizedTensor {
-        tensor.move_elements(|part| view::slice(part, slices))
+        let kept = |block: Dims| blocks::sliced(&block, tensor.values.dims(), slices);
+        let Some(of_grid) = tensor.whole_block().and_then(kept) else {
+            return tensor.move_elements(|part| view::slice(part, slices));
+        };
+        let scales = view::slice(tensor.scales, &of_grid);
+        QuantizedTensor { values: view::slice(tensor.values, slices), scales, ..tensor }
     }
 
     fn q_select(tensor: QuantizedTensor, axis: usize, indices: MiopenTensor) -> QuantizedTensor {
-        tensor.move_elements(|part| index::select(part, axis, indices))
+        let select = |part| index::select(part, axis, indices.clone());
+        match tensor.whole_block() {
+            Some(block) if block[axis] == 1 => tensor.move_blocks(select),
+            _ => tensor.move_elements(select),
+        }
     }
 
     fn q_gather(axis: usize, tensor: QuantizedTensor, indices: MiopenTensor) -> QuantizedTensor {

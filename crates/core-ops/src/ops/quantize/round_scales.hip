@@ -4,12 +4,12 @@ DEVICE f32 round_up(const Args *a, f32 scale) {
   if (scale <= a->least) return a->least;
   if (scale >= a->greatest) return a->greatest;
   if (scale < a->least_normal) return MATH(ceil, scale / a->subnormal_step) * a->subnormal_step;
-  return IS_NAN(scale) ? scale : f32_from_bits((f32_to_bits(scale) + a->spare_bits) & ~a->spare_bits);
+  return f32_from_bits((f32_to_bits(scale) + a->spare_bits) & ~a->spare_bits);
 }
 
 KERNEL {
   FOR_EACH(i, a->len) {
-    f32 scale = round_up(a, (f32)GET(given, i));
-    STORE(scales, i, scale > 0 && scale < INFINITE ? scale : round_up(a, 0x1p-126f));
+    const f32 asked = GET(given, i), scale = round_up(a, asked);
+    STORE(scales, i, !(asked < INFINITE) ? NOT_A_NUMBER : scale > 0 ? scale : round_up(a, 0x1p-126f));
   }
 }

@@ -20,8 +20,8 @@ pub struct ScaleFormat {
     pub greatest: f32,
 }
 
-/// Packed `f32` scales, rounded up so that no value clips. One that is not positive and finite
-/// becomes the format's nearest to the least normal `f32`.
+/// Packed `f32` scales, rounded up so that no value clips. One that is not positive becomes the
+/// format's nearest to the least normal `f32`, and an infinite one NaN.
 pub fn round_scales(
     cx: &mut Context,
     given: &Tensor,
