@@ -18,8 +18,8 @@ use hiprtc::Hiprtc;
 /// The hidden xtask command that calls [`work`].
 pub const WORKER: &str = "compile-kernels-worker";
 
-/// One architecture of each wave width. A sample takes all of them only on the newest release.
-const OLDER_SAMPLE: [&str; 2] = ["gfx90a", "gfx1030"];
+/// A sample takes these on the older release, and the other architectures on the newer.
+const OLDER_SAMPLE: [&str; 3] = ["gfx90a", "gfx1030", "gfx1100"];
 /// Kernels per worker process. hiprtc compiles one program at a time.
 const BATCH: usize = 32;
 
@@ -39,10 +39,11 @@ pub fn run(release: Option<Release>, folder: Option<&PathBuf>, all: bool) -> Res
     let targets = match release {
         Some(release) => vec![(release, release.architectures())],
         None if all => Release::ALL.map(|release| (release, release.architectures())).into(),
-        None => vec![
-            (Release::Six, OLDER_SAMPLE.into()),
-            (Release::Seven, Release::Seven.architectures()),
-        ],
+        None => {
+            let mut others = Release::Seven.architectures();
+            others.retain(|arch| !OLDER_SAMPLE.contains(arch));
+            vec![(Release::Six, OLDER_SAMPLE.into()), (Release::Seven, others)]
+        }
     };
     for (release, architectures) in targets {
         let (chosen, names) = (kernels.len(), architectures.join(", "));
