@@ -172,8 +172,9 @@ fn one_of_several_results_never_lands_in_the_input_of_a_graph() {
     let pair = pair(&device);
     let mut graph = hardware(&device, || pair.borrow()[0].clone() - pair.borrow()[1].clone());
     drop(advance(&pair));
-    assert_eq!(values(replay(&mut graph)), [-4.0; 2]);
-    assert_counted(&device, "graph replay", "keeps its last value");
+    for _ in 0..2 {
+        assert!(panic_text(|| _ = replay(&mut graph)).contains("was replaced or dropped"));
+    }
 }
 
 fn convolve(input: Tensor<4>, weight: Tensor<4>) -> Tensor<4> {
@@ -191,7 +192,10 @@ fn a_capture_succeeds_after_a_search_and_around_one() {
         let mut graph = hardware(&source.device.clone(), || {
             // No warm-up plans this convolution, or compiles this kernel.
             let (input, weight) = (input.borrow().clone(), weight.borrow().clone());
-            if runs.replace(runs.get() + 1) < 3 { input } else { convolve(input, weight).sin() }
+            match runs.replace(runs.get() + 1) {
+                ..3 => input.sum_dims(&[2, 3]) * weight.sum_dims(&[2, 3]),
+                _ => convolve(input, weight).sin(),
+            }
         });
         for _ in 0..2 {
             refresh(&input, source.float(shapes[0], DType::F32));
@@ -365,6 +369,54 @@ fn work_that_no_replay_could_repeat_reruns_the_closure_and_says_why() {
 }
 
 #[test]
+fn a_closure_that_does_other_work_in_each_run_is_rerun() {
+    type Step = fn(&[Tensor<1>; 2], usize) -> Tensor<1>;
+    let steps: [Step; 7] = [
+        |[x, _], run| x.clone() * run as f32,
+        |[x, _], run| x.clone() + floats([run as f32; 2], &x.device()),
+        |[x, _], run| (x.clone() * 2.0).narrow(0, run % 2, 1),
+        |[x, y], run| (x.clone() * 2.0).slice_assign(run % 2..run % 2 + 1, y.clone().sum()),
+        |[x, _], run| Tensor::arange(run as i64..run as i64 + 2, &x.device()).float(),
+        |pair, run| pair[run % 2].clone() * 2.0,
+        |[x, _], _| thread::scope(|scope| scope.spawn(|| x.clone().exp()).join().unwrap()) + 1.0,
+    ];
+    for step in steps {
+        agree_on(&private(|_| {}), |source| {
+            let pair = [[1.0, 2.0], [3.0, 4.0]].map(|it| floats(it, &source.device));
+            let mut runs = 0..;
+            let mut graph = capture(&source.device, || step(&pair, runs.next().unwrap()));
+            assert!(!graph.is_hardware());
+            [(); 2].map(|()| replay(&mut graph).to_data()).into()
+        });
+    }
+}
+
+#[test]
+fn a_result_of_another_thread_is_no_input_even_if_it_stays_alive() {
+    let device = private(|_| {});
+    let input = RefCell::new(floats([1.0, 2.0], &device));
+    let mut graph = capture(&device, || {
+        let x = input.borrow().clone();
+        let doubled = thread::spawn(move || x * 2.0).join().unwrap();
+        [doubled.clone() + 1.0, doubled]
+    });
+    refresh(&input, floats([3.0, 4.0], &device));
+    assert_eq!(values(&replay(&mut graph)[0]), [7.0, 9.0]);
+    assert_counted(&device, "graph capture", "another thread");
+}
+
+#[test]
+fn a_value_left_unwritten_before_the_capture_does_not_hold_a_refresh_back() {
+    let device = private(|_| {});
+    let input = RefCell::new(floats([1.0, 2.0], &device));
+    let held = input.borrow().clone() * 2.0;
+    assert_eq!(values(&relu(held.clone())), [2.0, 4.0]);
+    let mut graph = hardware(&device, || input.borrow().clone() * 10.0);
+    refresh(&input, floats([3.0, 4.0], &device));
+    assert_eq!([values(replay(&mut graph)), values(&held)], [[30.0, 40.0], [2.0, 4.0]]);
+}
+
+#[test]
 fn a_step_that_replaces_its_parameters_is_rerun_and_keeps_learning() {
     agree(|source| {
         let mut trainer = Trainer::new(&source.device);
@@ -379,12 +431,8 @@ fn a_graph_keeps_its_plans_and_memory_and_gives_them_back() {
     let device = private(|settings| settings.plan_capacity = 1.try_into().unwrap());
     let mut reserved = Vec::new();
     for _ in 0..3 {
-        let weight = RefCell::new(Some(Tensor::<2>::full([2, 2], 3.0, &device)));
-        let mut graph = hardware(&device, || {
-            let weight = weight.borrow().clone().unwrap();
-            (weight.clone() + 1.0).matmul(weight).sum()
-        });
-        weight.take();
+        let weight = Tensor::<2>::full([2, 2], 3.0, &device);
+        let mut graph = hardware(&device, || (weight.clone() + 1.0).matmul(weight.clone()).sum());
         // These evict the plan, and would take over any memory that the graph has freed.
         let others = [1, 2, 3].map(|len| Tensor::<2>::ones([len, len], &device));
         let products = others.clone().map(|it| it.clone().matmul(it));
@@ -400,8 +448,6 @@ fn a_graph_keeps_its_plans_and_memory_and_gives_them_back() {
         reserved.push(device.memory_pool_usage().unwrap().bytes_reserved);
     }
     assert_eq!(reserved, [reserved[0]; 3]);
-    let stats = stats(&device);
-    assert_eq!(stats.fallbacks.iter().find(|it| it.op == "graph replay").unwrap().count, 3);
     device.memory_cleanup();
     assert_eq!(device.memory_pool_usage().unwrap(), Default::default());
 }

@@ -203,7 +203,7 @@ fn operands_that_do_not_fit_are_refused_by_name() {
     let text = assign(Tensor::ones([2, 5], &device));
     assert!(text.contains("select_assign: expected values of shape [2, 4]"), "{text}");
     let text = assign(Tensor::ones([2, 4], (&device, DType::F64)));
-    assert!(text.contains("holds f32, and the values f64"), "{text}");
+    assert!(text.contains("select_assign: one operand holds f32 and another f64"), "{text}");
     let text = panic_text(|| Tensor::<1, Int>::arange_step(0..4, 0, &device));
     assert!(text.contains("the step must not be zero"), "{text}");
 }

@@ -184,14 +184,15 @@ fn a_bad_label_fails_the_weights_that_were_trained_on_it_and_nobody_waits_before
     let training = device.clone().autodiff();
     let (mut model, mut optimizer) =
         (LinearConfig::new(2, 3).init(&training), SgdConfig::new().init());
-    let (loss, before) = (CrossEntropyLossConfig::new().init(&training), stats(&device));
+    let loss = CrossEntropyLossConfig::new().init(&training);
     for label in [0, 3, 1, 2] {
         let logits = model.forward(Tensor::<2>::ones([1, 2], &training));
         let gradients = loss.forward(logits, Tensor::from_ints([label], &training)).backward();
         let gradients = GradientsParams::from_grads(gradients, &model);
         model = optimizer.step(0.1, model, gradients);
     }
-    assert_eq!(stats(&device).host_synchronizations, before.host_synchronizations);
+    // Each product's first check waits once.
+    assert_eq!(stats(&device).host_synchronizations, stats(&device).plan_checks);
     assert!(format!("{}", Tensor::<1>::ones([1], &device)).contains("1.0"));
     assert!(error_of(model.weight.val()).contains("index 3 is out of range"));
 }

@@ -109,7 +109,12 @@ fn integer_sums_wrap_and_means_round_toward_zero() {
         let low = if dtype.is_uint() { 0 } else { -120 };
         agree(|source| {
             let x = source.int([9, 37], dtype, low..120);
-            read![x.clone().sum_dim(1), x.clone().mean_dim(0), x.sum()]
+            // Flex lets the sum of a mean wrap too.
+            let mean = match source.device == miopen() {
+                true => x.clone().mean_dim(0),
+                false => x.clone().cast(DType::I64).mean_dim(0).cast(dtype),
+            };
+            read![x.clone().sum_dim(1), mean, x.sum()]
         });
     }
 }

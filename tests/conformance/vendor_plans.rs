@@ -253,8 +253,9 @@ fn a_lone_activation_runs_on_the_vendor_and_agrees_on_special_values() {
                 .map(|activation| activation(source.special([5, 24], dtype)).into_data())
                 .into()
         });
-        // cuDNN has no leaky relu of its own.
-        let expected = if platform() == Platform::Cuda { 3 } else { 4 * on_a_gpu() };
+        // cuDNN has no leaky relu of its own, and MIOpen's sigmoid is too coarse in f16.
+        let expected =
+            if platform() == Platform::Cuda || dtype != F32 { 3 } else { 4 } * on_a_gpu();
         assert_eq!(stats.vendor_calls.activation_forward, expected, "{stats}");
     }
 }

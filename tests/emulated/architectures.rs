@@ -8,17 +8,10 @@ use burn::tensor::ops::ConvOptions;
 use crate::child::{is_child, rerun_on};
 use crate::harness::miopen;
 use crate::layers::{CONV, Conv, inference_norm};
-use crate::route::{Route, UNKNOWN_ERROR, UNSUPPORTED, first, forward};
+use crate::route::{Route, UNSUPPORTED, first, forward};
 
-/// How MIOpen refuses a convolution with a bias and a relu, if it does.
-struct Refusals {
-    spatial: Option<&'static str>,
-    pointwise: Option<&'static str>,
-}
-
-const FUSES: Refusals = Refusals { spatial: None, pointwise: Some(UNKNOWN_ERROR) };
-const FAILS: Refusals = Refusals { spatial: Some(UNKNOWN_ERROR), pointwise: Some(UNKNOWN_ERROR) };
-const DECLINES: Refusals = Refusals { spatial: Some(UNSUPPORTED), pointwise: Some(UNSUPPORTED) };
+/// A kernel makes a checked copy of the variance, which is kept.
+const PLAN_WITH_A_NORM: &str = "plan, kernel";
 
 #[track_caller]
 fn assert_fused_unless(route: Route, refusal: Option<&str>) {
@@ -28,7 +21,8 @@ fn assert_fused_unless(route: Route, refusal: Option<&str>) {
     }
 }
 
-fn check(architecture: &str, refusals: Refusals) {
+/// `refusal` is how MIOpen answers a 3×3 convolution with a bias and a relu, if it has no plan.
+fn check(architecture: &str, refusal: Option<&str>) {
     if !is_child() {
         return drop(rerun_on(architecture, &[]));
     }
@@ -36,12 +30,15 @@ fn check(architecture: &str, refusals: Refusals) {
     let plain = |conv: Conv| forward(first, |source| relu(conv.of(source)));
     let normed =
         |conv: Conv| forward(first, |source| relu(inference_norm(conv.of(source), source, F32)));
-    assert_fused_unless(plain(CONV), refusals.spatial);
-    assert_fused_unless(plain(Conv { kernel: 7, ..CONV }), refusals.spatial);
-    assert_fused_unless(plain(Conv { kernel: 1, ..CONV }), refusals.pointwise);
+    assert_fused_unless(plain(CONV), refusal);
+    assert_fused_unless(plain(Conv { kernel: 7, ..CONV }), refusal);
+    assert_fused_unless(plain(Conv { kernel: 1, ..CONV }), Some(UNSUPPORTED));
     // A norm that is refused is folded into the weights, for a plan without it.
-    assert_fused_unless(normed(CONV), refusals.spatial);
-    assert_fused_unless(normed(Conv { kernel: 1, ..CONV }), refusals.pointwise);
+    match refusal {
+        None => normed(CONV).is(PLAN_WITH_A_NORM, &[]),
+        refusal => assert_fused_unless(normed(CONV), refusal),
+    }
+    assert_fused_unless(normed(Conv { kernel: 1, ..CONV }), Some(UNSUPPORTED));
     // Some would accept this one, and ignore its groups.
     assert_fused_unless(plain(Conv { groups: 2, ..CONV }), Some("fused-groups"));
 
@@ -50,7 +47,7 @@ fn check(architecture: &str, refusals: Refusals) {
             relu(inference_norm(source.float([2, 3, 4, 4], dtype), source, dtype))
         })
     };
-    norm(F32).is("plan", &[]);
+    norm(F32).is(PLAN_WITH_A_NORM, &[]);
     // Four kernels widen the parameters, since MIOpen refuses them in a half type.
     norm(F16).is("plan, kernel, kernel, kernel, kernel", &[]);
     norm(BF16).is("kernel", &["fused-norm-bf16"]);
@@ -66,7 +63,7 @@ fn a_fused_convolution_may_be_strided_and_lack_a_bias_but_must_be_planar() {
     assert_fused_unless(plain(Conv { stride: 2, ..CONV }), None);
     assert_fused_unless(plain(unbiased), None);
     let normed = forward(first, |source| relu(inference_norm(unbiased.of(source), source, F32)));
-    assert_fused_unless(normed, None);
+    normed.is(PLAN_WITH_A_NORM, &[]);
     for activation in [sigmoid, tanh, |x| leaky_relu(x, 0.2)] {
         assert_fused_unless(forward(first, |source| activation(CONV.of(source))), None);
     }
@@ -75,7 +72,7 @@ fn a_fused_convolution_may_be_strided_and_lack_a_bias_but_must_be_planar() {
         let options = ConvOptions::new([1], [1], [1], 1);
         relu(conv1d(x, weight, Some(source.float([4], F32)), options))
     });
-    assert_fused_unless(line, Some(UNKNOWN_ERROR));
+    assert_fused_unless(line, Some(UNSUPPORTED));
     let volume = forward(first, |source| {
         let [x, weight] = [[1, 2, 5, 5, 5], [4, 2, 3, 3, 3]].map(|it| source.float(it, F32));
         let options = ConvOptions::new([1; 3], [1; 3], [1; 3], 1);
@@ -86,25 +83,25 @@ fn a_fused_convolution_may_be_strided_and_lack_a_bias_but_must_be_planar() {
 
 #[test]
 fn gfx90a_fuses_convolutions_and_norms() {
-    check("gfx90a", FUSES);
+    check("gfx90a", None);
 }
 
 #[test]
 fn gfx1030_fuses_convolutions_and_norms() {
-    check("gfx1030", FUSES);
+    check("gfx1030", None);
 }
 
 #[test]
 fn gfx942_fuses_only_norms() {
-    check("gfx942", FAILS);
+    check("gfx942", Some(UNSUPPORTED));
 }
 
 #[test]
 fn gfx1100_fuses_only_norms() {
-    check("gfx1100", FAILS);
+    check("gfx1100", Some(UNSUPPORTED));
 }
 
 #[test]
 fn gfx1201_fuses_only_norms() {
-    check("gfx1201", DECLINES);
+    check("gfx1201", Some(UNSUPPORTED));
 }

@@ -8,6 +8,7 @@ use std::{env, thread};
 use burn::tensor::DType::F32;
 use burn::tensor::activation::relu;
 use burn_miopen::stats;
+use burn_miopen_backend::core::Winner;
 use burn_miopen_backend::core::store::{Archive, Store};
 
 use crate::child::{is_child, rerun};
@@ -108,9 +109,11 @@ fn an_import_saves_the_search_but_not_the_check_and_a_wrong_solver_never_runs() 
         });
     }
     let [origin, honest, edited] = [(); 3].map(|()| tempfile::tempdir().unwrap());
-    // Whether the fusion plan runs is up to a timing, whose winner is imported too.
-    let fusion_plans = start(origin.path(), &[FIND]).0.fusion_plans;
-    let archive = exported(origin.path());
+    start(origin.path(), &[FIND]);
+    let mut archive = exported(origin.path());
+    // Winners are imported too, and the emulator's timings are chance.
+    let winners = archive.targets[0].plans.iter_mut().filter_map(|it| it.winner.as_mut());
+    winners.for_each(|winner| *winner = Winner::Vendor);
     // Each of the two problems, and its check.
     assert_eq!(archive.records(), 4);
     let mut wrong = archive.clone();
@@ -122,7 +125,7 @@ fn an_import_saves_the_search_but_not_the_check_and_a_wrong_solver_never_runs() 
             .unwrap();
         let (started, log) = start(cache.path(), &[LOGGING, FIND]);
         assert_eq!((searches(&log), started.hits), expected);
-        assert_eq!((started.checks, started.fusion_plans), (1, fusion_plans));
+        assert_eq!((started.checks, started.fusion_plans), (1, 1));
         let plans = exported(cache.path()).targets.remove(0).plans;
         let solvers: Vec<_> = plans.iter().filter_map(|it| it.choice.as_ref()).collect();
         assert!(matches!(solvers[..], [it] if it.id != 13 && !it.imported), "{plans:?}");
@@ -145,7 +148,8 @@ fn a_plan_that_disagreed_is_not_built_again() {
     for (usual, builds) in [(COLD, 1), (WARM, 0)] {
         let (started, log) = start(cache.path(), &sabotage);
         assert_eq!(started, Start { fusion_plans: 0, warnings: 1, ..usual });
-        assert_eq!(calls(&log, "miopenCompileFusionPlan").len(), builds);
+        // Opening the device compiles one plan, which MIOpen declines.
+        assert_eq!(calls(&log, "miopenCompileFusionPlan").len(), 1 + builds);
         assert!(log.contains("disagreed with an independent result"), "{log}");
     }
 }

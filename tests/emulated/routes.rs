@@ -54,8 +54,9 @@ fn a_convolution_without_a_plan_is_followed_by_one_kernel() {
         [Conv { dilation: 2, ..CONV }, Conv { dtype: F16, ..CONV }, Conv { dtype: BF16, ..CONV }]
     {
         forward(first, |source| relu(conv.of(source))).is("convolution, kernel", &[UNSUPPORTED]);
+        let refusal = if conv.dtype == F16 { "could overflow" } else { UNSUPPORTED };
         forward(first, |source| relu(inference_norm(conv.of(source), source, conv.dtype)))
-            .is("convolution, kernel", &[UNSUPPORTED]);
+            .is("convolution, kernel", &[refusal]);
     }
     forward(last, |source| relu(CONV.of(source.viewed(View::ChannelsLast))))
         .is("convolution, kernel", &[UNSUPPORTED]);
@@ -69,7 +70,8 @@ fn a_lone_inference_norm_runs_on_miopen_if_channels_come_first() {
             inference_norm(source.viewed(view).float([2, 3, 4, 4], dtype), source, dtype)
         }
     };
-    forward(first, norm(View::Packed, F32)).is("inference norm", &[]);
+    // The kernel makes a checked copy of the variance, which is kept.
+    forward(first, norm(View::Packed, F32)).is("inference norm, kernel", &[]);
     for dtype in [F16, BF16] {
         forward(first, norm(View::Packed, dtype))
             .is("inference norm, kernel, kernel, kernel, kernel", &[]);
@@ -111,14 +113,19 @@ fn a_half_training_norm_is_fused_with_its_relu_only_forwards() {
 
 #[test]
 fn a_lone_activation_runs_on_miopen_in_any_dense_layout_but_not_in_bf16_or_f64() {
-    for activation in [relu, sigmoid, tanh, |x| leaky_relu(x, 0.2)] {
+    for (number, activation) in
+        [sigmoid, relu, tanh, |x| leaky_relu(x, 0.2)].into_iter().enumerate()
+    {
         let lone = |dtype| {
             forward(first, |source| {
                 activation(source.viewed(View::Transposed).float([6, 8], dtype))
             })
         };
         lone(F32).is("activation", &[]);
-        lone(F16).is("activation", &[]);
+        match number {
+            0 => lone(F16).is("kernel", &["half-sigmoid"]),
+            _ => lone(F16).is("activation", &[]),
+        }
         lone(BF16).is("kernel", &[]);
         lone(F64).is("kernel", &[]);
     }

@@ -9,7 +9,7 @@ use burn_miopen_backend::core::Settings;
 
 use crate::harness::{Source, View, numbers, private};
 use crate::layers::{CONV, EPSILON, inference_norm, training_norm};
-use crate::route::{self, forward, is_known_miopen, training};
+use crate::route::{self, forward, training};
 
 fn first(settings: &mut Settings) {
     route::first(settings);
@@ -107,7 +107,7 @@ fn a_clipped_relu_keeps_nan_since_miopen_is_not_asked_for_it() {
 }
 
 #[test]
-fn only_a_fused_relu_makes_nan_of_minus_infinity() {
+fn miopens_relu_clears_minus_infinity_fused_or_not() {
     let run = |fusion| {
         let device = private(|settings| {
             first(settings);
@@ -120,6 +120,5 @@ fn only_a_fused_relu_makes_nan_of_minus_infinity() {
     };
     let ((fused, with), (unfused, without)) = (run(true), run(false));
     assert_eq!((unfused, without.vendor_calls.activation_forward), (0.0, 1), "{without}");
-    assert_eq!(with.fusion_plans, 1, "{with}");
-    assert!(fused.is_nan() || (fused == 0.0 && !is_known_miopen()), "{fused}");
+    assert_eq!((fused, with.fusion_plans), (0.0, 1), "{with}");
 }

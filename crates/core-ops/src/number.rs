@@ -5,7 +5,7 @@ use half::{bf16, f16};
 use crate::DType;
 
 /// A scalar of one element type.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Number {
     dtype: DType,
     /// The value in `dtype`'s compute type, in the low bytes.

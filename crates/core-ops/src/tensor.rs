@@ -95,6 +95,11 @@ impl Tensor {
         self.0.buffer.bytes()
     }
 
+    /// How many buffers its device made before this one.
+    pub fn buffer_serial(&self) -> u64 {
+        self.0.buffer.serial
+    }
+
     pub(crate) fn is_aligned(&self) -> bool {
         self.address().is_multiple_of(OPERAND_ALIGNMENT as u64)
     }

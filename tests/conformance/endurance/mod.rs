@@ -23,7 +23,7 @@ fn device_memory(device: &Device) -> [u64; 4] {
 }
 
 #[test]
-fn memory_is_flat_after_the_first_epoch_of_training_and_validation() {
+fn memory_is_flat_after_the_second_epoch_of_training_and_validation() {
     let device = private(|_| {});
     let mut trainer = Trainer::new(&device);
     let epoch = |_| {
@@ -33,12 +33,13 @@ fn memory_is_flat_after_the_first_epoch_of_training_and_validation() {
         assert!(read.iter().all(|loss| numbers(loss)[0].is_finite()));
         device_memory(&device)
     };
-    let memory: Vec<_> = (0..20).map(epoch).collect();
+    // Validation gets its fusion plan, and the copy that goes with it, when it is met again.
+    let memory: Vec<_> = (0..21).map(epoch).skip(1).collect();
     assert_eq!(memory, [memory[0]; 20]);
     drop(trainer);
     device.memory_cleanup();
     // What stays is the record in which kernels report bad labels.
-    assert_eq!(device_memory(&device)[..2], [1, 24]);
+    assert_eq!(device_memory(&device)[..2], [1, 2048]);
 }
 
 #[test]

@@ -230,7 +230,8 @@ fn a_bad_index_is_still_reported_after_a_failed_read() {
         device.flush().unwrap();
         let read = || picked.clone().try_into_data().map_err(|error| error.to_string());
         let Some(first) = with_failing_call(n, read) else { return assert!(n > 10) };
-        let reports = [first, read(), read()].into_iter().filter_map(Result::err);
-        assert_eq!(reports.filter(|it| it.contains("index 2")).count(), 1, "call {n}");
+        assert!(first.is_err(), "call {n}");
+        let reports = [read(), read(), read()].into_iter().filter_map(Result::err);
+        assert_eq!(reports.filter(|it| it.contains("index 2")).count(), 3, "call {n}");
     }
 }

@@ -30,8 +30,8 @@ impl std::fmt::Debug for CapturedGraph {
     }
 }
 
-/// The nodes that may still be pending, while a device has a capture or a graph. A lane forgets
-/// those that fusion left unwritten.
+/// The nodes that may still be pending, while a device has a capture or a graph. At any time it
+/// has those that fusion left unwritten, which their lane forgets.
 #[derive(Default)]
 pub(super) struct Watch {
     is_on: AtomicBool,
@@ -60,12 +60,14 @@ impl Watch {
         if !self.is_on.load(Ordering::Relaxed) {
             return;
         }
+        let state = self.state.lock();
+        self.is_on.store(Arc::strong_count(&state.interest) > 1, Ordering::Relaxed);
+        drop(state);
+        self.keep(node);
+    }
+
+    pub(super) fn keep(&self, node: &Arc<Node>) {
         let mut state = self.state.lock();
-        if Arc::strong_count(&state.interest) == 1 {
-            self.is_on.store(false, Ordering::Relaxed);
-            state.nodes = Vec::new();
-            return;
-        }
         if state.nodes.len() == state.nodes.capacity() {
             state.nodes.retain(|node| node.strong_count() > 0);
             let alive = state.nodes.len();
@@ -101,13 +103,15 @@ impl Engine {
     pub(crate) fn prepare_capture(&self) {
         let lane = self.lane();
         self.discard_capture(&lane);
+        lane.script.begin_warm_up(self.device.allocator().buffers_made());
         self.watch.begin(lane, self.next_sequence());
     }
 
     pub(crate) fn start_capture(&self) -> Result<()> {
         let lane = self.lane();
         self.discard_capture(&lane);
-        self.count_refusal(self.flush())?;
+        self.count_refusal(self.flush()).inspect_err(|_| _ = lane.script.end())?;
+        lane.script.begin_recorded_run();
         self.watch.begin(lane.clone(), self.next_sequence());
         self.device.begin_capture(&lane.faults);
         Ok(())
@@ -119,6 +123,11 @@ impl Engine {
         let (Start { first, run_before }, interest) = self.watch.end(&lane).unwrap_or_else(never);
         run_lane(self, &lane, Extent::All, None);
         self.compute(|node| Arc::ptr_eq(&node.lane, &lane) && node.sequence >= first);
+        if !lane.script.end() {
+            let reason = "the scalars, uploads, offsets or operands of the captured work change from run to \
+                          run, and would not in a replay: keep such a value in a tensor, and refresh that";
+            self.device.spoil_capture(&lane.faults, reason);
+        }
         let flushed = self.flush().inspect_err(|_| self.device.discard_capture(&lane.faults));
         let graph = flushed.and_then(|()| self.device.end_capture(&lane.faults, run_before));
         let graph = self.count_refusal(graph)?.into();

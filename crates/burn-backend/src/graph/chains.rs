@@ -35,6 +35,7 @@ impl Outputs {
                 results.as_ref().map(|tensors| tensors[index].clone()).map_err(Clone::clone);
             if let (Some(input), Ok(tensor)) = (relu_input.and_then(|it| it.upgrade()), &result) {
                 input.set_rectified(Rectified::Computed(tensor.clone()));
+                input.engine.watch.keep(&input);
             }
             output.finish(result.map(|tensor| smallvec![tensor]));
         }

@@ -35,6 +35,7 @@ struct Tenancy(MiopenDevice, Arc<Lane>);
 impl Drop for Tenancy {
     fn drop(&mut self) {
         self.0.engine().discard_capture(&self.1);
+        self.1.script.end();
         self.1.set_orphaned(true);
         self.0.engine().tenants.fetch_sub(1, Ordering::Relaxed);
     }
@@ -137,6 +138,7 @@ impl Engine {
     }
 
     pub(crate) fn upload(&self, bytes: &[u8], shape: &[usize], dtype: DType) -> Result<Tensor> {
+        self.lane().script.note(bytes);
         self.take_in(bytes.len(), || self.device.upload(bytes, shape, dtype))
     }
 

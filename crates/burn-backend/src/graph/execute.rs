@@ -154,6 +154,7 @@ fn run_rectified_norm(cx: &mut Context, [norm, output, relu]: [Arc<Node>; 3]) {
         Ok(smallvec![train(cx, &inputs, epsilon, false)?.remove(0)])
     }));
     output.redefine(again, inputs.clone());
+    output.engine.watch.keep(&output);
     drop(relu.start());
 
     let inputs = inputs.iter().map(|input| input.result()).collect::<Result<Tensors>>();

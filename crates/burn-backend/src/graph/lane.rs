@@ -12,6 +12,7 @@ use burn_miopen_core::{Device, Error, FaultLog, Result};
 use parking_lot::Mutex;
 
 use super::Node;
+use super::script::Script;
 
 /// An operation fuses only with a user that is recorded at most this many operations later. A
 /// batch that leaves as many pending therefore cuts no pattern.
@@ -37,6 +38,7 @@ pub(crate) struct Lane {
     /// Held by a batch of its nodes that may step aside while it compiles.
     pub(super) turn: Mutex<()>,
     pub(crate) faults: Arc<FaultLog>,
+    pub(crate) script: Script,
     /// The first failure to run an operation that nobody has been told of.
     failure: Mutex<Option<Error>>,
     /// Whether its thread has ended. A new thread may then take it over.

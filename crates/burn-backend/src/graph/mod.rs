@@ -12,6 +12,7 @@ mod execute;
 mod lane;
 mod node;
 mod record;
+mod script;
 mod sheaves;
 mod turns;
 

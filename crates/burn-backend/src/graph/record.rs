@@ -105,6 +105,10 @@ pub(crate) fn record(
     given.into_iter().for_each(|input| inputs.push(on_this_device(input)));
     let bytes = shape.iter().fold(dtype.size(), |bytes, &len| bytes.saturating_mul(len));
     let lane = engine.lane();
+    inputs.iter().for_each(|input| lane.script.note_operand(input));
+    if let Op::Map(map) = &op {
+        map.scalars.iter().for_each(|scalar| lane.script.note((scalar, shape.as_slice())));
+    }
     let (node, batch_is_due) = lane.push(bytes, |position| {
         let state = State::Pending(Pending {
             op,

@@ -6,6 +6,7 @@ use burn_miopen_core::broadcast;
 use burn_miopen_core::ops::attention::Attention;
 
 use super::check_shape;
+use super::types::{check_alike, check_parameters};
 use crate::MiopenTensor;
 use crate::graph::defer_list;
 
@@ -23,6 +24,8 @@ pub(crate) fn attention(
     let ([_, key_heads, keys, _], [_, _, _, width]) = (key.shape().dims(), value.shape().dims());
     check_shape(OP, "key", &key, &[batch, key_heads, keys, depth]);
     check_shape(OP, "value", &value, &[batch, key_heads, keys, width]);
+    check_alike(OP, [&query, &key, &value]);
+    check_parameters(OP, &query, &bias);
     assert!(depth > 0, "{OP}: head_dim must be non-zero");
     assert!(
         heads.is_multiple_of(key_heads),

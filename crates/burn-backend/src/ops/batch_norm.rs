@@ -9,6 +9,7 @@ use burn_miopen_core::ops::batch_norm::{self as kernel, Saved};
 use burn_miopen_core::{Function, Number, Tensors, Winner};
 
 use super::map::{binary, cast, map};
+use super::types::{check_alike, check_parameters};
 use super::view::{check_per_channel, per_channel};
 use crate::convert::storage;
 use crate::fusion::{Norm, Origin};
@@ -22,6 +23,7 @@ pub(crate) fn inference(
     statistics: [MiopenTensor; 4],
     epsilon: f64,
 ) -> MiopenTensor {
+    check_parameters("batch_norm", &x, &statistics);
     let [scale, shift, mean, variance] =
         statistics.map(|it| per_channel("batch_norm", it, x.dims()));
     let (dtype, epsilon) = (x.dtype(), Number::float(epsilon, x.storage().compute()));
@@ -32,8 +34,10 @@ pub(crate) fn inference(
 pub(crate) fn train(inputs: [MiopenTensor; 3], epsilon: f64) -> BatchNormTrain<Miopen> {
     let (name, [x, vectors @ ..]) = ("batch_norm_train", &inputs);
     vectors.iter().for_each(|vector| check_per_channel(name, vector, x.dims()));
+    check_alike(name, vectors);
+    check_parameters(name, x, vectors);
+    let statistic = (Shape::new([x.dims()[1]]), vectors[0].dtype());
     let (x, scale, winner) = (x.clone(), Arc::downgrade(&vectors[0].node), winner(x, epsilon));
-    let statistic = (Shape::new([x.dims()[1]]), x.dtype());
     let saved = (Shape::from(kernel::per_channel(x.dims()).as_slice()), precise(x.dtype()));
     let moments = repeat_n(statistic, 2).chain(repeat_n(saved, 4));
     let mut parts = match winner {

@@ -8,6 +8,7 @@ use burn_miopen_core::ops::convolution::{Geometry, convolve};
 use burn_miopen_core::platform::Direction;
 use burn_miopen_core::{Dims, Function};
 
+use super::types::check_alike;
 use super::{map, view};
 use crate::graph::{Op, defer, record};
 use crate::{Miopen, MiopenTensor};
@@ -18,6 +19,7 @@ pub(crate) fn forward<const N: usize>(
     bias: Option<MiopenTensor>,
     options: &ConvOptions<N>,
 ) -> MiopenTensor {
+    check_alike("convolution", [&x, &weight].into_iter().chain(&bias));
     let geometry = plain(x.dims(), weight.dims(), options);
     let (shape, dtype) = (Shape::from(geometry.output.as_slice()), x.dtype());
     let output = record(
@@ -103,6 +105,7 @@ fn run(geometry: Geometry, direction: Direction, given: [MiopenTensor; 2]) -> Mi
         Direction::BackwardData => ("convolution backward data", [weight, output], input),
         Direction::BackwardWeight => ("convolution backward weight", [input, output], weight),
     };
+    check_alike(name, &given);
     for (tensor, shape) in given.iter().zip(expected) {
         assert!(
             tensor.dims() == shape.as_slice(),

@@ -20,6 +20,7 @@ pub(crate) fn deform_conv2d(
     options: DeformConvOptions<2>,
 ) -> MiopenTensor {
     const OP: &str = "deform_conv2d";
+    super::types::check_alike(OP, [&x, &offset, &weight].into_iter().chain(&mask).chain(&bias));
     let dtype = x.dtype();
     let (call, inputs) = Call::check(OP, [x, offset, weight], mask, bias, &options);
     defer_list(OP, inputs, call.output, dtype, move |cx, inputs| call.on(&inputs).forward(cx))

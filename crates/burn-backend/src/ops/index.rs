@@ -62,6 +62,7 @@ pub(crate) fn arange(
     assert!(step > 0, "arange: the step must not be zero");
     let (first, step) = (range.start, step as u64);
     let len = if range.is_empty() { 0 } else { range.end.abs_diff(first).div_ceil(step) as usize };
+    device.engine().lane().script.note((first, step, len));
     create("arange", device.engine(), [len], dtype, move |cx| {
         range_kernel::arange(cx, first, step, len, storage(dtype))
     })
@@ -92,12 +93,7 @@ fn write(
         "{op}: expected values of shape {expected:?}, got {:?}",
         values.dims()
     );
-    assert!(
-        values.storage() == x.storage(),
-        "{op}: the tensor holds {}, and the values {}",
-        x.storage(),
-        values.storage()
-    );
+    super::types::check_alike(op, [x, values]);
     let update = match update {
         IndexingUpdateOp::Assign => Update::Assign,
         IndexingUpdateOp::Add => Update::Add,

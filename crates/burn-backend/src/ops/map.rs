@@ -6,6 +6,7 @@ use burn_backend::{DType, Scalar, Shape, TensorMetadata};
 use burn_miopen_core::{self as core, Dims, Function, Number, broadcast};
 use smallvec::SmallVec;
 
+use super::types::unify;
 use crate::convert::{number, storage};
 use crate::fusion::Origin;
 use crate::graph::{Map, Op, Rectified, record};
@@ -53,17 +54,33 @@ pub(crate) fn unary(function: Function, tensor: MiopenTensor) -> MiopenTensor {
 }
 
 pub(crate) fn binary(function: Function, lhs: MiopenTensor, rhs: MiopenTensor) -> MiopenTensor {
-    let dtype = lhs.dtype();
-    map(function, [lhs, rhs], &[], dtype)
+    let mut operands = [lhs, rhs];
+    // A count of bits or of factors is only read, so its type says nothing of the result's.
+    let is_count = matches!(function, Function::ShiftLeft | Function::ShiftRight | Function::Pow)
+        && !operands[1].storage().is_float();
+    if !is_count {
+        unify(function.name(), &mut operands);
+    }
+    let dtype = operands[0].dtype();
+    map(function, operands, &[], dtype)
 }
 
-/// As in Burn's other backends, the scalar of a float tensor is first rounded to its type.
+pub(crate) fn compare(
+    function: Function,
+    mut operands: [MiopenTensor; 2],
+    dtype: impl Into<DType>,
+) -> MiopenTensor {
+    unify(function.name(), &mut operands);
+    map(function, operands, &[], dtype)
+}
+
+/// Arithmetic on a half type takes its scalar in f32.
 pub(crate) fn with_scalar(
     function: Function,
     tensor: MiopenTensor,
     scalar: Scalar,
 ) -> MiopenTensor {
-    let (dtype, scalar) = (tensor.dtype(), operand(&tensor, scalar));
+    let (dtype, scalar) = (tensor.dtype(), operand(scalar, tensor.storage().compute()));
     map(function, [tensor], &[scalar], dtype)
 }
 
@@ -77,20 +94,20 @@ pub(crate) fn with_parameters<const N: usize>(
     map(function, [tensor], &parameters.map(|it| number(it, compute)), dtype)
 }
 
+/// The scalar is rounded to a float tensor's type, so that a tensor equals what it was filled with.
 pub(crate) fn compare_with_scalar(
     function: Function,
     tensor: MiopenTensor,
     scalar: Scalar,
     dtype: impl Into<DType>,
 ) -> MiopenTensor {
-    let scalar = operand(&tensor, scalar);
+    let scalar = operand(scalar, tensor.storage());
     map(function, [tensor], &[scalar], dtype)
 }
 
 /// An integer keeps its value even where the tensor's type cannot hold it.
-fn operand(tensor: &MiopenTensor, scalar: Scalar) -> Number {
+fn operand(scalar: Scalar, dtype: core::DType) -> Number {
     use core::DType::{Bool, I64, U64};
-    let dtype = tensor.storage();
     number(scalar, if dtype.is_float() || matches!(dtype, Bool | U64) { dtype } else { I64 })
 }
 
@@ -104,7 +121,9 @@ pub(crate) fn mask_where(
     mask: MiopenTensor,
     value: MiopenTensor,
 ) -> MiopenTensor {
-    let dtype = tensor.dtype();
+    let mut choices = [tensor, value];
+    unify("mask_where", &mut choices);
+    let (dtype, [tensor, value]) = (choices[0].dtype(), choices);
     map(Function::Select, [tensor, mask, value], &[], dtype)
 }
 

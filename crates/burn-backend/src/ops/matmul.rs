@@ -5,15 +5,17 @@ use burn_miopen_core::Function;
 use burn_miopen_core::ops::matmul as kernel;
 
 use super::map::binary;
-use super::view;
+use super::{types, view};
 use crate::MiopenTensor;
 use crate::graph::defer;
 
 pub(crate) fn matmul(lhs: MiopenTensor, rhs: MiopenTensor) -> MiopenTensor {
     let shape = kernel::output_shape(lhs.dims(), rhs.dims())
         .unwrap_or_else(|| panic!("matmul: cannot multiply {:?} by {:?}", lhs.dims(), rhs.dims()));
-    let dtype = lhs.dtype();
-    defer("matmul", [lhs, rhs], shape.as_slice(), dtype, |cx, [lhs, rhs]| {
+    let mut operands = [lhs, rhs];
+    types::unify("matmul", &mut operands);
+    let dtype = operands[0].dtype();
+    defer("matmul", operands, shape.as_slice(), dtype, |cx, [lhs, rhs]| {
         kernel::matmul(cx, &lhs, &rhs)
     })
 }

@@ -17,6 +17,7 @@ pub(crate) mod reduce;
 pub(crate) mod scan;
 pub(crate) mod softmax;
 pub(crate) mod sort;
+pub(crate) mod types;
 pub(crate) mod view;
 
 fn check_shape(op: &str, role: &str, tensor: &crate::MiopenTensor, expected: &[usize]) {

@@ -30,12 +30,14 @@ pub(crate) fn random(
     dtype: impl Into<DType>,
 ) -> MiopenTensor {
     let (engine, dtype) = (device.engine(), dtype.into());
-    let distribution = match distribution {
-        Distribution::Default => kernel::Distribution::Standard,
-        Distribution::Bernoulli(probability) => kernel::Distribution::Bernoulli(probability),
-        Distribution::Uniform(low, high) => kernel::Distribution::Uniform(low, high),
-        Distribution::Normal(mean, deviation) => kernel::Distribution::Normal(mean, deviation),
+    use kernel::Distribution::{Bernoulli, Normal, Standard, Uniform};
+    let (distribution, parameters) = match distribution {
+        Distribution::Default => (Standard, [0.0, 1.0]),
+        Distribution::Bernoulli(probability) => (Bernoulli(probability), [probability; 2]),
+        Distribution::Uniform(low, high) => (Uniform(low, high), [low, high]),
+        Distribution::Normal(mean, deviation) => (Normal(mean, deviation), [mean, deviation]),
     };
+    engine.lane().script.note(parameters.map(f64::to_bits));
     let sampler = Sampler::new(distribution, storage(dtype))
         .unwrap_or_else(|error| panic!("random: {error}"));
     // Reserved now, so that it does not matter when, or whether, the tensor is computed.

@@ -4,6 +4,7 @@ use burn_backend::TensorMetadata;
 use burn_miopen_core::ops::softmax as kernel;
 
 use super::reduce::check_axis;
+use super::types::check_parameters;
 use crate::MiopenTensor;
 use crate::graph::{defer, defer_list};
 
@@ -35,6 +36,7 @@ pub(crate) fn layer_norm(
             x.dims()
         );
     }
+    check_parameters("layer_norm", &x, [&gamma].into_iter().chain(&beta));
     let (shape, dtype) = (x.shape(), x.dtype());
     let inputs: Vec<_> = [x, gamma].into_iter().chain(beta).collect();
     defer_list("layer_norm", inputs, shape, dtype, move |cx, inputs| {

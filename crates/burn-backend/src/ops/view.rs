@@ -5,6 +5,7 @@ use burn_backend::{Shape, Slice, TensorMetadata};
 use burn_miopen_core::ops::{batch_norm, copy};
 use burn_miopen_core::{AxisRange, Dims, Layout, broadcast};
 
+use super::types::{check_assignable, unify};
 use crate::MiopenTensor;
 use crate::graph::{defer, defer_list};
 
@@ -88,7 +89,7 @@ pub(crate) fn unfold(tensor: MiopenTensor, axis: usize, size: usize, step: usize
 }
 
 pub(crate) fn slice(tensor: MiopenTensor, slices: &[Slice]) -> MiopenTensor {
-    let ranges = ranges(tensor.dims(), slices);
+    let ranges = ranges(&tensor, slices);
     view("slice", tensor, move |layout| copy::sliced(layout, &ranges))
 }
 
@@ -101,9 +102,10 @@ pub(crate) fn slice_assign(
     slices: &[Slice],
     value: MiopenTensor,
 ) -> MiopenTensor {
-    let (shape, dtype, ranges) = (tensor.shape(), tensor.dtype(), ranges(tensor.dims(), slices));
+    let (shape, dtype, ranges) = (tensor.shape(), tensor.dtype(), ranges(&tensor, slices));
     let target = copy::sliced(&Layout::contiguous(tensor.dims()), &ranges);
     check_broadcasts_to("slice_assign", value.dims(), target.shape());
+    check_assignable("slice_assign", &tensor, &value);
     if !tensor.can_mut() {
         tensor.engine().launch_readers_of(&tensor.node);
     }
@@ -112,7 +114,8 @@ pub(crate) fn slice_assign(
     })
 }
 
-pub(crate) fn cat(tensors: Vec<MiopenTensor>, axis: usize) -> MiopenTensor {
+pub(crate) fn cat(mut tensors: Vec<MiopenTensor>, axis: usize) -> MiopenTensor {
+    unify("cat", &mut tensors);
     let shapes = || tensors.iter().map(|tensor| &tensor.node.shape);
     let shape = Shape::cat(shapes(), axis).unwrap_or_else(|_| {
         panic!("cat: {:?} do not join along axis {axis}", shapes().collect::<Vec<_>>())
@@ -134,7 +137,9 @@ pub(crate) fn repeat_dim(tensor: MiopenTensor, axis: usize, times: usize) -> Mio
 }
 
 /// A negative step walks the same range from its end.
-fn ranges(shape: &[usize], slices: &[Slice]) -> Vec<AxisRange> {
+fn ranges(tensor: &MiopenTensor, slices: &[Slice]) -> Vec<AxisRange> {
+    tensor.engine().lane().script.note(slices);
+    let shape = tensor.dims();
     assert!(slices.len() <= shape.len(), "slice: {} ranges for the shape {shape:?}", slices.len());
     let range = |(slice, &size): (&Slice, _)| {
         let range = slice.to_range(size);

@@ -26,7 +26,7 @@ macro_rules! binary_maps {
 macro_rules! comparisons {
     ($($method:ident, $with_scalar:ident => $function:ident,)*) => {$(
         fn $method(lhs: Tensor, rhs: Tensor, dtype: BoolDType) -> Tensor {
-            map::map(Function::$function, [lhs, rhs], &[], dtype)
+            map::compare(Function::$function, [lhs, rhs], dtype)
         }
 
         fn $with_scalar(lhs: Tensor, rhs: Scalar, dtype: BoolDType) -> Tensor {

@@ -15,10 +15,16 @@ fn each_kind_is_verified_on_miopen_and_its_log_runs_again() {
          CBAInfer -F 2 -M 1 -n 4 -c 8 -H 12 -W 12"
     );
     let output = feed("driver --file -", &[LOG_COMMANDS], file.as_bytes()).ending(0);
-    for pass in ["backward data", "backward weight", "inference", "forward"] {
+    for pass in ["backward data", "backward weight", "forward"] {
         assert_says(&output.stdout, &format!("  {pass}: 1 MIOpen call; verified"));
     }
-    assert_says(&output.stdout, "  inference: 1 MIOpen fusion plan; verified");
+    // The kernel makes a checked copy of the variance, which is kept.
+    for route in ["call", "fusion plan"] {
+        assert_says(
+            &output.stdout,
+            &format!("  inference: 1 MIOpen {route} + 1 generated kernel; verified"),
+        );
+    }
     assert!(!output.stdout.contains("fallback"), "{}", output.stdout);
 
     let logged = feed("driver --dry-run --file -", &[], output.stderr.as_bytes()).ending(0).json();

@@ -45,7 +45,7 @@ impl Device {
     /// From now on, captures the operations that report to `faults`, and this thread's uploads.
     pub fn begin_capture(&self, faults: &Arc<FaultLog>) {
         self.discard_capture(faults);
-        let tape = Tape::new(self.runtime.clone(), self.allocator.private_pool());
+        let tape = Tape::new(self.runtime.clone(), &self.allocator);
         self.recordings.open(faults, tape);
     }
 
@@ -82,6 +82,12 @@ impl Device {
                  replay would: update it in place, with slice_assign",
             ));
         }
+        if tape.memory.has_an_input_among(&(tape.first_buffer..u64::MAX)) {
+            return Err(refuse(
+                "the captured work reads what another thread computed meanwhile, and no replay \
+                 would compute that again",
+            ));
+        }
         let (wanted, fault) = (self.settings().driver_graphs, self.capabilities().graph_fault);
         if let (None, Some(fault)) = (wanted, fault) {
             cx.count_fallback(
@@ -105,11 +111,11 @@ impl Graph {
             outer.spoil("the captured work replays another graph");
         }
         if self.tape.memory.has_lost_an_input() {
-            cx.count_fallback(
-                "graph replay",
-                "a tensor that the graph reads was dropped, so it keeps its last value. \
-                 slice_assign writes in place only if no clone or view of the tensor is alive",
-            );
+            return Err(Error::Invalid(
+                "a tensor that the graph reads was replaced or dropped: keep it alive, and refresh \
+                 it with slice_assign while it has no clone or view"
+                    .into(),
+            ));
         }
         cx.device.runtime.backlog.work_off();
         self.tape.memory.check_inputs(&cx.device.runtime.backlog)?;

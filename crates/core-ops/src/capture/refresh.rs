@@ -65,7 +65,7 @@ impl Context<'_> {
         recording.write(|tape| {
             let (steps, sources) =
                 (tape.steps.split_off(first), sources.iter().map(watch).collect());
-            targets.iter().for_each(|it| _ = tape.memory.written.remove(&it.buffer().serial));
+            targets.iter().for_each(|it| tape.memory.note_copy(it.buffer()));
             tape.refreshes.push(Refresh { steps, sources, _targets: targets.clone() });
         });
         Ok(targets)

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::Gated;
 use super::refresh::Refresh;
 use crate::backlog::Backlog;
-use crate::memory::{Buffer, Lease, PrivatePool};
+use crate::memory::{Allocator, Buffer, Lease, PrivatePool};
 use crate::ops::random::Draws;
 use crate::platform::{DevicePtr, Executable, Grid, Kernel, Operands, Plan};
 use crate::{Result, Suspicion, Tensor};
@@ -47,12 +47,14 @@ pub(super) struct Tape {
     pub(super) executable: Option<Box<dyn Executable>>,
     pub(super) memory: Memory,
     pub(super) draws: Option<Draws>,
+    /// The serial number of the first buffer that anyone made during the capture.
+    pub(super) first_buffer: u64,
     pub(super) can_meet_bad_data: bool,
 }
 
 impl Tape {
-    pub(super) fn new(runtime: Arc<Gated>, pool: Option<PrivatePool>) -> Self {
-        let memory = Memory { pool, ..Memory::default() };
+    pub(super) fn new(runtime: Arc<Gated>, allocator: &Arc<Allocator>) -> Self {
+        let memory = Memory { pool: allocator.private_pool(), ..Memory::default() };
         Self {
             runtime,
             steps: Vec::new(),
@@ -60,6 +62,7 @@ impl Tape {
             executable: None,
             memory,
             draws: None,
+            first_buffer: allocator.buffers_made(),
             can_meet_bad_data: false,
         }
     }
@@ -140,11 +143,14 @@ impl Memory {
         });
     }
 
-    /// Whether an input has lost its last owner since this was last asked.
-    pub(super) fn has_lost_an_input(&mut self) -> bool {
-        let before = self.inputs.len();
-        self.inputs.retain(|input| input.strong_count() > 0);
-        self.inputs.len() < before
+    /// Notes a derived copy, which is the graph's own although it lies outside its pool.
+    pub(super) fn note_copy(&mut self, buffer: &Arc<Buffer>) {
+        self.written.remove(&buffer.serial);
+        self.inputs.retain(|input| input.as_ptr() != Arc::as_ptr(buffer));
+    }
+
+    pub(super) fn has_lost_an_input(&self) -> bool {
+        self.inputs.iter().any(|input| input.strong_count() == 0)
     }
 
     pub(super) fn has_an_input_among(&self, serials: &Range<u64>) -> bool {

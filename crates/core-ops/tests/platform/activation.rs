@@ -31,7 +31,13 @@ fn of_type(dtype: DType) -> [Pointwise; 4] {
 #[test]
 fn forward() {
     let problems = FLOATS.into_iter().flat_map(of_type);
-    check_all(problems.map(|flat| Case::new(Problem::Activation(flat.clone()), answers(&flat))));
+    check_all(problems.map(|flat| {
+        let mut answers = answers(&flat);
+        if flat.activation == Activation::Sigmoid && flat.dtype != DType::F32 {
+            answers.hip = Refuses;
+        }
+        Case::new(Problem::Activation(flat), answers)
+    }));
 }
 
 #[test]

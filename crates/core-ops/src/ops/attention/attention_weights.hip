@@ -30,12 +30,12 @@ KERNEL {
 
     scores_sum_t total = 0;
     for (idx key = member; key < keys; key += team) {
-      scores[key] = most == scores_lowest ? 0 : MATH(exp, scores[key] - most);
+      scores[key] = scores[key] == scores_lowest ? 0 : MATH(exp, scores[key] - most);
       total += scores[key];
     }
     REDUCE_THREADS(scores_sum_t, total, PLUS, 1, team);
 
-    scores_t factor = most == scores_lowest ? 0 : 1 / total;
+    scores_t factor = total == 0 ? 0 : 1 / total;
     for (idx key = member; key < keys; key += team) scores[key] *= factor;
   }
 }

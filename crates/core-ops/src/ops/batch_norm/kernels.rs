@@ -66,7 +66,7 @@ fn finish(
 ) -> Result<Moments> {
     let (channels, compute) = (x.shape()[1], x.dtype().compute());
     let (scale, shift) = (copy::contiguous(cx, scale)?, copy::contiguous(cx, shift)?);
-    let [mean, variance] = vectors(cx, &[channels], x.dtype())?;
+    let [mean, variance] = vectors(cx, &[channels], scale.dtype())?;
     let saved @ [center, inv_std, wide_scale, offset] =
         &vectors(cx, &per_channel(x.shape()), compute)?;
     launch.input("x", x).axes("data", &Layout::in_format(&planes(x), format));

@@ -8,8 +8,9 @@ pub(super) use training::there_and_back;
 pub use training::{backward, train, winner};
 
 use super::{copy, elementwise};
+use crate::derived::Recipe;
 use crate::platform::{Activation, BatchNorm, Format, NormMode, Problem, Real, Role};
-use crate::{Context, DType, Dims, Function, Layout, Number, Result, Tensor};
+use crate::{Context, DType, Dims, Function, Layout, Number, Program, Result, Tensor};
 
 /// What an inference batch norm applies. Each tensor has one element per channel.
 #[derive(Clone, Copy)]
@@ -23,19 +24,42 @@ pub struct Statistics<'a> {
 impl Statistics<'_> {
     /// The tensors as a vendor wants them for data of type `dtype`.
     pub(super) fn operands(&self, cx: &mut Context, dtype: DType) -> Result<Vec<(Role, Tensor)>> {
-        let roles = [Role::Scale, Role::Shift, Role::Mean, Role::Variance].into_iter();
-        roles
-            .zip(self.tensors)
-            .map(|(role, it)| Ok((role, copy::packed_as(cx, it, dtype.compute())?)))
-            .collect()
+        let ([scale, shift, mean, variance], compute) = (self.tensors, dtype.compute());
+        let recipe =
+            Recipe { name: "checked variance", number: self.epsilon, make: check_variance };
+        let checked = [(Layout::contiguous(variance.shape()), compute)];
+        let mut operands =
+            vec![(Role::Variance, cx.derived(recipe, &[variance], &checked)?.remove(0))];
+        for (role, tensor) in [(Role::Scale, scale), (Role::Shift, shift), (Role::Mean, mean)] {
+            operands.push((role, copy::packed_as(cx, tensor, compute)?));
+        }
+        Ok(operands)
     }
+}
+
+/// Makes NaN of a variance that has no root, since MIOpen would take its magnitude.
+fn check_variance(
+    cx: &mut Context,
+    epsilon: f64,
+    given: &[Tensor],
+    checked: &[Tensor],
+) -> Result<()> {
+    let compute = checked[0].dtype();
+    let mut program = Program::default();
+    let variance = program.input(given[0].dtype());
+    let scalars = [-epsilon, f64::NAN].map(|it| Number::float(it, compute));
+    let [least, nan] = scalars.map(|_| program.scalar(compute));
+    let is_bad = program.apply(Function::Lower, &[variance, least], DType::Bool);
+    let result = program.apply(Function::Select, &[variance, is_bad, nan], compute);
+    program.output(result);
+    elementwise::run_into(cx, &program, given, &scalars, checked)
 }
 
 /// What a training norm finds in its input.
 pub struct Moments {
-    /// The mean of each channel, in the input's type.
+    /// The mean of each channel, in the scale's type.
     pub mean: Tensor,
-    /// The biased variance of each channel, in the input's type.
+    /// The biased variance of each channel, in the scale's type.
     pub variance: Tensor,
     /// What the output and the gradient are computed from.
     pub saved: Saved<Tensor>,

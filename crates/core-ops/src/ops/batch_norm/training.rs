@@ -86,13 +86,14 @@ fn on_vendor(
     rectify: bool,
 ) -> Result<(Tensor, Moments)> {
     let (x, compute) = (copy::in_format(cx, x, format)?, x.dtype().compute());
-    let ([scale, shift], y) = (widened(cx, [scale, shift], compute)?, allocate(cx, &x, format)?);
+    let ([wide_scale, wide_shift], y) =
+        (widened(cx, [scale, shift], compute)?, allocate(cx, &x, format)?);
     // Burn keeps the running averages itself, but a fused plan insists on writing some.
     let [mean, inv_std, running_mean, running_variance] = vectors(cx, &x.shape()[1..2], compute)?;
     let operands = [
         (Role::Input, &x),
-        (Role::Scale, &scale),
-        (Role::Shift, &shift),
+        (Role::Scale, &wide_scale),
+        (Role::Shift, &wide_shift),
         (Role::Output, &y),
         (Role::Mean, &mean),
         (Role::InvStd, &inv_std),
@@ -100,13 +101,8 @@ fn on_vendor(
         (Role::RunningVariance, &running_variance),
     ];
     plan.run(cx, &operands)?;
-    let moments = kernels::revise(
-        cx,
-        [&x, &scale, &shift],
-        [&y, &mean, &inv_std],
-        (format, epsilon),
-        rectify,
-    )?;
+    let moments =
+        kernels::revise(cx, [&x, scale, shift], [&y, &mean, &inv_std], (format, epsilon), rectify)?;
     if rectify && !plan.problem.is_fused() {
         elementwise::apply_into(cx, Function::Relu, std::slice::from_ref(&y), &[], &y)?;
     }

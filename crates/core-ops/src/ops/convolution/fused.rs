@@ -63,6 +63,13 @@ pub fn fused(
             if always_folds
                 || cx.optional_plan(&Problem::FusedConvolution(fusion.clone()))?.is_none() =>
         {
+            if dtype == DType::F16 {
+                cx.count_fallback(
+                    "fused convolution",
+                    "a norm folded into f16 weights could overflow",
+                );
+                return Ok(None);
+            }
             (fusion.bias, fusion.norm) = (true, None);
             Some(norm)
         }

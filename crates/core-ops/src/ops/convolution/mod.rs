@@ -69,6 +69,14 @@ pub fn convolve(
         return copy::in_format(cx, &stem::taps(&wide, shape), format);
     }
     let problem = geometry.problem(dtype, format);
+    if direction == Direction::BackwardWeight && geometry.has_fewer_outputs_than(&problem) {
+        // A gradient of zero for the surplus outputs would make NaN of an infinity that they read.
+        let front = [0, 0].iter().chain(&geometry.padding).map(|&len| (len, 0));
+        let input = copy::pad(cx, given[0], &front.collect::<Vec<_>>(), Number::integer(0, dtype))?;
+        let padding = Dims::from_elem(0, geometry.padding.len());
+        let unpadded = Geometry { input: input.shape().into(), padding, ..geometry.clone() };
+        return convolve(cx, &unpadded, direction, [&input, given[1]]);
+    }
     let [(_, first), (_, second), _] = problem.sides(direction);
     let (first, second) = (widen(cx, given[0], first)?, widen(cx, given[1], second)?);
     let result = match pieces::by_size(&problem, cx.device.settings().largest_convolution) {
@@ -89,6 +97,12 @@ impl From<&Convolution> for Geometry {
 impl Geometry {
     fn is_empty(&self) -> bool {
         [&self.input, &self.weight, &self.output].iter().any(|shape| shape.contains(&0))
+    }
+
+    /// Whether padding the end as much as the front adds outputs.
+    fn has_fewer_outputs_than(&self, problem: &Convolution) -> bool {
+        self.padding.iter().any(|&len| len > 0)
+            && self.output.iter().product::<usize>() < problem.output.iter().product()
     }
 
     /// The smallest problem that holds this one and that a vendor takes: two or three axes, each

@@ -12,7 +12,7 @@ const LOCATE: Source = source!("locate", "../lines/lines.hip", "fold.hip");
 pub enum Reduction {
     /// Their sum.
     Sum,
-    /// Their sum over their number, which for integers must not be zero.
+    /// Their sum over their number. Integers are summed in 64 bits, and there must be one.
     Mean,
     /// Their product.
     Product,
@@ -73,7 +73,12 @@ pub fn reduce(
     if lines.parts() == 1 {
         fold(cx, reduction, (x, &lines), &y, divisor)?;
     } else {
-        let parts = cx.empty(&[lines.parts(), y.len()], y.dtype().compute())?;
+        let dtype = match y.dtype() {
+            whole if reduction == Reduction::Mean && whole.is_signed_int() => DType::I64,
+            whole if reduction == Reduction::Mean && !whole.is_float() => DType::U64,
+            other => other.compute(),
+        };
+        let parts = cx.empty(&[lines.parts(), y.len()], dtype)?;
         fold(cx, reduction, (x, &lines), &parts, 1)?;
         let lines = Lines::new(cx, &parts, &[0], &[]).packed(&parts);
         fold(cx, reduction, (&parts, &lines), &y, divisor)?;

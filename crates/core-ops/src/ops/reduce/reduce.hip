@@ -8,7 +8,7 @@ DEVICE y_t finish(const Args *a, Fold fold) {
 #elif x_is_float
   return fold / a->divisor;
 #else
-  return (y_sum_t)(y_t)fold / (y_sum_t)a->divisor;
+  return (y_sum_t)fold / (y_sum_t)a->divisor;
 #endif
 }
 

@@ -31,8 +31,7 @@ pub fn plan(
         return with_residual(handle, planner, fused, options);
     }
     let conv = FusionBuilder::convolution(&describe(handle, &fused.convolution, options)?)?;
-    // Relu stays MIOpen's own here: its fastest fused solvers know no ELU.
-    let last = pointwise::mode(activation);
+    let last = pointwise::forward_mode(activation);
     match (fused.bias, fused.norm.map(|epsilon| epsilon.get())) {
         (false, None) => compile(planner, options, FORWARD, conv.activation(last)?, |memory| {
             (memory.read(Weight), ())
@@ -94,21 +93,22 @@ pub fn norm(
     options: &PlanOptions,
 ) -> Planned {
     let builder = FusionBuilder::new(&norm::data(handle, problem)?)?;
-    let (epsilon, activation) = (problem.epsilon.get(), pointwise::mode(activation));
+    let (epsilon, last) = (problem.epsilon.get(), pointwise::forward_mode(activation));
     match mode {
         NormMode::Inference => {
-            let builder = builder.norm_inference(epsilon)?.activation(activation)?;
+            let builder = builder.norm_inference(epsilon)?.activation(last)?;
             compile(planner, options, FORWARD, builder, |memory| (norm::inference(memory), ()))
         }
         NormMode::Training => {
-            let builder = builder.norm_training(epsilon)?.activation(activation)?;
+            let builder = builder.norm_training(epsilon)?.activation(last)?;
             compile(planner, options, FORWARD, builder, |memory| {
                 let (mean, variance) = (memory.write(RunningMean), memory.write(RunningVariance));
                 ((norm::training(memory), RunningAverages { mean, variance, momentum: 1.0 }), ())
             })
         }
         NormMode::Backward => {
-            let builder = builder.norm_backward()?.activation_backward(activation)?;
+            let builder =
+                builder.norm_backward()?.activation_backward(pointwise::mode(activation))?;
             compile(planner, options, BACKWARD, builder, |memory| {
                 ((norm::backward(memory), memory.read(Shift)), memory.read(Output))
             })

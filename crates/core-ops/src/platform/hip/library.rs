@@ -22,7 +22,7 @@ impl HipLibrary {
     pub fn new(stack: &Stack, stream: &hip::Stream) -> Result<Self> {
         let architecture = stream.device().properties()?.architecture().into();
         let miopen = miopen::Handle::new(&stack.miopen, stream)?;
-        workarounds::open_fusion_database(&miopen, stack.miopen.version()?)?;
+        workarounds::open_fusion_database(&miopen)?;
         Ok(Self {
             miopen,
             rocblas: rocblas::Handle::new(&stack.rocblas, stream)?,

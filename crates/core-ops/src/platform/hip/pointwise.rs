@@ -7,12 +7,7 @@ use crate::Result;
 use crate::platform::{Activation, Pointwise, Role};
 
 pub fn forward(handle: &miopen::Handle, planner: Planner, flat: &Pointwise) -> Planned {
-    let mode = match flat.activation {
-        // MIOpen's own relu makes NaN of -∞.
-        Activation::Relu => ActivationMode::Elu { alpha: 0.0 },
-        other => mode(other),
-    };
-    let activation = describe(handle, flat, mode)?;
+    let activation = describe(handle, flat, forward_mode(flat.activation))?;
     planner.plan(0, move |memory: &Memory| {
         activation.forward(memory.read(Role::Input), memory.write(Role::Output))
     })
@@ -30,6 +25,14 @@ pub fn backward(handle: &miopen::Handle, planner: Planner, flat: &Pointwise) -> 
             memory.write(Role::InputGrad),
         )
     })
+}
+
+/// MIOpen's own relu multiplies by 0 or 1, which makes NaN of -∞.
+pub fn forward_mode(activation: Activation) -> ActivationMode {
+    match activation {
+        Activation::Relu => ActivationMode::Elu { alpha: 0.0 },
+        other => mode(other),
+    }
 }
 
 pub fn mode(activation: Activation) -> ActivationMode {

@@ -112,6 +112,20 @@ const WORKAROUNDS: &[Workaround] = &[
         applies: |problem| matches!(problem, Problem::FusedNorm(norm, NormMode::Backward, _) if norm.dtype != DType::F32),
     },
     Workaround {
+        name: "half-sigmoid",
+        versions: EVERY_VERSION,
+        reason: "MIOpen computes a half type's sigmoid in that type, which loses its tails",
+        applies: |problem| {
+            let (dtype, activation) = match problem {
+                Problem::Activation(flat) => (flat.dtype, Some(flat.activation)),
+                Problem::FusedNorm(norm, _, activation) => (norm.dtype, Some(*activation)),
+                Problem::FusedConvolution(fused) => (fused.convolution.dtype, fused.activation),
+                _ => return false,
+            };
+            dtype != DType::F32 && activation == Some(Activation::Sigmoid)
+        },
+    },
+    Workaround {
         name: "negative-slope-gradient",
         versions: EVERY_VERSION,
         reason: "with a negative slope, a leaky relu's output does not show its input's sign",
@@ -133,18 +147,17 @@ pub fn refusal(problem: &Problem, version: [usize; 3]) -> Option<String> {
     Some(format!("{} ({})", workaround.reason, workaround.name))
 }
 
-/// Must come before a process's first batch norm, or compiling a fused norm later may crash.
+/// Must come before a process's first layer, or compiling a fused norm later may crash. That was
+/// seen on MIOpen 3.4 and 3.5.
 ///
 /// MIOpen keeps one object for all the databases that are not installed, and the first to ask
-/// decides its kind. If that is a norm looking for tuning parameters, every later fusion plan is
-/// looked up by its convolution, which for a plan without one is read from before the list of ops.
+/// decides its kind. If that is a plain layer looking for tuning parameters, every later fusion plan
+/// is looked up by its convolution, which for a plan without one is read from before the list of ops.
 /// A plan that no solver takes asks first, and compiles nothing.
-pub fn open_fusion_database(handle: &Handle, version: [usize; 3]) -> Result<()> {
-    if version >= [3, 5, 0] {
-        let data = Tensor::new(handle, DataType::F32, Layout::ChannelsFirst, &[1; 4])?;
-        let _declined =
-            FusionBuilder::new(&data)?.activation(ActivationMode::Relu)?.bias()?.compile()?;
-    }
+pub fn open_fusion_database(handle: &Handle) -> Result<()> {
+    let data = Tensor::new(handle, DataType::F32, Layout::ChannelsFirst, &[1; 4])?;
+    let _declined =
+        FusionBuilder::new(&data)?.activation(ActivationMode::Relu)?.bias()?.compile()?;
     Ok(())
 }
 
