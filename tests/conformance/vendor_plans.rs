@@ -23,18 +23,22 @@ fn counted(case: impl Fn(&mut Source) -> Vec<TensorData>) -> Stats {
     stats(&device)
 }
 
-/// The pattern ran as one vendor plan where one is known to exist. Elsewhere its refusal was counted.
+/// The pattern ran as one vendor plan on the architectures that start with one of these names. On any
+/// other of AMD's, and on `host`, it was refused, and that was counted once.
 #[track_caller]
 fn assert_fused(stats: &Stats, architectures: &[&str]) {
     let refusals: u64 =
         stats.fallbacks.iter().filter(|it| it.op.starts_with("fused")).map(|it| it.count).sum();
-    // A convolution's norm may be refused as a step, and then be folded.
-    assert!(
-        stats.fusion_plans <= 1 && (1..=2).contains(&(stats.fusion_plans + refusals)),
-        "{stats}"
-    );
-    if architectures.contains(&burn_miopen::info(&miopen()).architecture.as_str()) {
+    let architecture = burn_miopen::info(&miopen()).architecture;
+    if architectures.iter().any(|name| architecture.starts_with(name)) {
         assert_eq!((stats.fusion_plans, stats.vendor_calls.convolution_forward), (1, 0), "{stats}");
+        assert!(refusals <= u64::from(platform() == Platform::Cuda), "{stats}");
+    } else if platform() == Platform::Cuda {
+        // What cuDNN answers here has not been recorded on a card.
+        let outcomes = stats.fusion_plans + refusals;
+        assert!(stats.fusion_plans <= 1 && (1..=2).contains(&outcomes), "{stats}");
+    } else {
+        assert_eq!((stats.fusion_plans, stats.fusion_checks, refusals), (0, 0, 1), "{stats}");
     }
 }
 
@@ -88,7 +92,6 @@ fn a_grouped_convolution_is_never_given_to_a_miopen_fusion_plan() {
         read![relu(convolve(x, weight, Some(source.float([8], F32))))]
     });
     assert_fused(&stats, &[]);
-    assert!(platform() == Platform::Cuda || stats.fusion_plans == 0, "{stats}");
 }
 
 #[test]
@@ -144,7 +147,7 @@ fn an_inference_norm_and_its_activation_are_one_plan() {
                 1e-5
             ))]
         });
-        assert_fused(&stats, &["gfx1030", "gfx90a", "gfx942", "gfx1100", "gfx1201"]);
+        assert_fused(&stats, &["gfx"]);
     }
 }
 
@@ -213,7 +216,7 @@ fn with_channels_last_the_vendor_is_offered_the_residual_too() {
     assert_fused(&stats, &["sm_90"]);
     // Debian builds MIOpen without Composable Kernel, which has the solvers.
     let was_asked = stats.fallbacks.iter().any(|it| it.reason.contains("BiasActivationForward"));
-    assert!(platform() != Platform::Hip || stats.fusion_plans == 1 || was_asked, "{stats}");
+    assert!(platform() != Platform::Hip || was_asked, "{stats}");
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use burn_miopen_core::DType;
 use burn_miopen_core::platform::{Activation, Pointwise, Problem, Real, Role};
 
-use crate::check::Answer::{Accepts, Either, Refuses};
+use crate::check::Answer::Refuses;
 use crate::check::{Answer, Answers, Case, FLOATS, check_all};
 use crate::reference::activate;
 use crate::values::Tensors;
@@ -15,13 +15,9 @@ fn activations() -> [Activation; 4] {
 }
 
 fn answers(&Pointwise { dtype, activation, .. }: &Pointwise) -> Answers {
-    let hip = match dtype {
-        DType::F64 => Refuses,
-        DType::BF16 => Either,
-        _ => Accepts,
-    };
+    let hip = Answer::accepts_if(matches!(dtype, DType::F32 | DType::F16));
     let leaky = matches!(activation, Activation::LeakyRelu(_));
-    Answers::gpus(hip, Answer::accepts_if(!leaky, Refuses))
+    Answers::gpus(hip, Answer::accepts_if(!leaky))
 }
 
 fn of_type(dtype: DType) -> [Pointwise; 4] {

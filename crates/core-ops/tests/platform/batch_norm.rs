@@ -3,22 +3,23 @@
 use burn_miopen_core::DType;
 use burn_miopen_core::platform::{BatchNorm, Format, NormMode, Problem, Real, Role};
 
-use crate::check::Answer::{Accepts, Either, Refuses};
-use crate::check::{Answers, Case, FLOATS, FORMATS, check_all};
+use crate::check::Answer::Accepts;
+use crate::check::{Answer, Answers, Case, FLOATS, FORMATS, check_all};
+use crate::device::DEVICE;
 use crate::reference;
 use crate::values::Tensors;
 
 fn cases(dtype: DType, format: Format, shape: &[usize]) -> [Case; 3] {
-    let hip = match (dtype, format) {
-        (DType::F64, _) => Refuses,
-        (DType::F32 | DType::F16, Format::ChannelsFirst) => Accepts,
-        _ => Either,
-    };
+    // MIOpen infers on channels-last data from 3.5 on. Planes of one element are channels-first too.
+    let is_old = DEVICE.runtime.properties().libraries.iter().any(|it| it == "MIOpen 3.4.0");
+    let infers = !is_old || format == Format::ChannelsFirst || shape[2..].iter().all(|&it| it == 1);
+    let hip =
+        |mode| Answer::accepts_if(dtype != DType::F64 && (infers || mode != NormMode::Inference));
     // Large enough that a misplaced epsilon shows.
     let norm = BatchNorm { dtype, format, shape: shape.into(), epsilon: Real::new(1e-2) };
     [NormMode::Inference, NormMode::Training, NormMode::Backward].map(|mode| Case {
         prepare: use_true_statistics,
-        ..Case::new(Problem::BatchNorm(norm.clone(), mode), Answers::gpus(hip, Accepts))
+        ..Case::new(Problem::BatchNorm(norm.clone(), mode), Answers::gpus(hip(mode), Accepts))
     })
 }
 
@@ -51,16 +52,17 @@ fn one_element_per_plane() {
 
 #[test]
 fn planes_that_are_no_multiple_of_four() {
+    // With how many of inference, training and the gradient MIOpen gets right.
     let shapes = [
-        (DType::F32, [2, 3, 35, 35]),
-        (DType::F32, [2, 3, 70, 67]),
-        (DType::F32, [32, 3, 23, 23]),
-        (DType::F16, [4, 3, 13, 13]),
+        (DType::F32, [2, 3, 35, 35], 2),
+        (DType::F32, [2, 3, 70, 67], 1),
+        (DType::F32, [32, 3, 23, 23], 2),
+        (DType::F16, [4, 3, 13, 13], 2),
     ];
-    let cases = shapes.map(|(dtype, shape)| cases(dtype, Format::ChannelsFirst, &shape));
-    check_all(cases.into_iter().flatten().map(|mut case| {
-        case.answers.hip = Either;
-        case
+    check_all(shapes.into_iter().flat_map(|(dtype, shape, right)| {
+        let mut cases = cases(dtype, Format::ChannelsFirst, &shape);
+        cases[right..].iter_mut().for_each(|case| case.answers.hip = Answer::Refuses);
+        cases
     }));
 }
 

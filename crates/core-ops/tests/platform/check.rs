@@ -25,35 +25,34 @@ const GUARD_BYTES: usize = 256;
 pub enum Answer {
     Accepts,
     Refuses,
-    /// It depends on the GPU or on the library's build. An accepted plan must still be right.
-    Either,
 }
 
 impl Answer {
-    pub fn accepts_if(condition: bool, otherwise: Self) -> Self {
-        if condition { Self::Accepts } else { otherwise }
+    pub fn accepts_if(condition: bool) -> Self {
+        if condition { Self::Accepts } else { Self::Refuses }
     }
 }
 
-/// Each platform's answer.
+/// Each platform's answer. Those of `hip` are Debian's MIOpen's.
 #[derive(Clone, Copy)]
 pub struct Answers {
     pub hip: Answer,
-    pub cuda: Answer,
+    /// `None` until it has been recorded on a card. An accepted plan must be right all the same.
+    pub cuda: Option<Answer>,
     pub host: Answer,
 }
 
 impl Answers {
     /// For a problem that only the GPU libraries know.
     pub fn gpus(hip: Answer, cuda: Answer) -> Self {
-        Self { hip, cuda, host: Answer::Refuses }
+        Self { hip, cuda: Some(cuda), host: Answer::Refuses }
     }
 
-    fn here(self) -> Answer {
+    fn here(self) -> Option<Answer> {
         match DEVICE.runtime.properties().platform {
-            PlatformKind::Hip => self.hip,
+            PlatformKind::Hip => Some(self.hip),
             PlatformKind::Cuda => self.cuda,
-            PlatformKind::Host => self.host,
+            PlatformKind::Host => Some(self.host),
             other => panic!("no answer is stated for {other}"),
         }
     }
@@ -100,12 +99,12 @@ impl Case {
         let mut plan = match support.unwrap_or_else(|error| panic!("{label}: {error}")) {
             Support::Yes(plan) => plan,
             Support::No(reason) => {
-                assert!(expected != Answer::Accepts, "{label} was refused: {reason}");
+                assert!(expected != Some(Answer::Accepts), "{label} was refused: {reason}");
                 assert!(!reason.is_empty(), "{label} was refused without a reason");
                 return println!("refused {label}: {reason}");
             }
         };
-        assert!(expected != Answer::Refuses, "{label} was accepted");
+        assert!(expected != Some(Answer::Refuses), "{label} was accepted");
         assert!(plan.workspace_bytes() <= self.options.workspace_limit, "{label}: workspace");
 
         let mut tensors = self.inputs();

@@ -3,7 +3,7 @@
 use burn_miopen_core::platform::{Convolution, Direction, Format, Problem, Search};
 use burn_miopen_core::{DType, Dims};
 
-use crate::check::Answer::{Accepts, Either, Refuses};
+use crate::check::Answer::{Accepts, Refuses};
 use crate::check::{Answer, Answers, Case, FLOATS, FORMATS, check_all};
 
 const DIRECTIONS: [Direction; 3] =
@@ -56,7 +56,7 @@ impl Geometry {
     }
 
     fn cases(self, dtype: DType, format: Format) -> [Case; 3] {
-        let answers = Answers::gpus(Answer::accepts_if(dtype != DType::F64, Refuses), Accepts);
+        let answers = Answers::gpus(Answer::accepts_if(dtype != DType::F64), Accepts);
         let conv = self.of(dtype, format);
         DIRECTIONS
             .map(|direction| Case::new(Problem::Convolution(conv.clone(), direction), answers))
@@ -146,8 +146,7 @@ fn the_workspace_limit_holds() {
     let cases = PLAIN.cases(DType::F32, Format::ChannelsFirst);
     check_all(cases.map(|it| it.with(|o| o.workspace_limit = 0)));
     let cases = PLAIN.cases(DType::F16, Format::ChannelsLast);
-    let answers = Answers::gpus(Either, Accepts);
-    check_all(cases.map(|it| Case { answers, ..it }.with(|o| o.workspace_limit = 0)));
+    check_all(cases.map(|it| it.with(|o| o.workspace_limit = 0)));
 }
 
 #[test]

@@ -5,7 +5,7 @@ use burn_miopen_core::platform::Activation::{LeakyRelu, Relu, Sigmoid, Tanh};
 use burn_miopen_core::platform::Format::{ChannelsFirst, ChannelsLast};
 use burn_miopen_core::platform::{Convolution, FusedConvolution, Problem, Real, Role, Search};
 
-use crate::check::Answer::{Accepts, Either, Refuses};
+use crate::check::Answer::{Accepts, Refuses};
 use crate::check::{Answer, Answers, Case, FLOATS, FORMATS, check_all};
 use crate::convolution::{GROUPED, PLAIN, WIDE};
 use crate::device::DEVICE;
@@ -23,24 +23,18 @@ fn bias_relu(convolution: Convolution) -> FusedConvolution {
 
 fn case(fused: FusedConvolution) -> Case {
     let Convolution { dtype, format, groups, .. } = fused.convolution;
-    // Of the plans here, every build of MIOpen has these ones, on these GPUs.
     let fuses = ["gfx90a", "gfx1030"].contains(&DEVICE.runtime.properties().architecture.as_str());
-    let hip = match (dtype, format, fused.activation) {
-        (DType::F64, ..) => Refuses,
-        _ if groups > 1 => Refuses,
-        (.., None) => Refuses,
-        _ if fused.residual => Refuses,
-        (DType::F32, ChannelsFirst, Some(Relu)) => Answer::accepts_if(fuses && fused.bias, Either),
-        _ => Either,
-    };
+    let is_plain = (dtype, format, groups) == (DType::F32, ChannelsFirst, 1);
+    let hip =
+        Answer::accepts_if(fuses && is_plain && fused.activation.is_some() && !fused.residual);
     let cuda = match (dtype, format) {
-        (DType::F64, _) => Refuses,
-        _ if fused.norm.is_some() => Refuses,
-        _ if fused.bias && fused.activation == Some(Relu) => Accepts,
-        (DType::F16 | DType::BF16, ChannelsLast) if groups == 1 => Accepts,
-        _ => Either,
+        (DType::F64, _) => Some(Refuses),
+        _ if fused.norm.is_some() => Some(Refuses),
+        _ if fused.bias && fused.activation == Some(Relu) => Some(Accepts),
+        (DType::F16 | DType::BF16, ChannelsLast) if groups == 1 => Some(Accepts),
+        _ => None,
     };
-    Case::new(Problem::FusedConvolution(fused), Answers::gpus(hip, cuda))
+    Case::new(Problem::FusedConvolution(fused), Answers { hip, cuda, host: Refuses })
 }
 
 fn every_type_and_format() -> impl Iterator<Item = FusedConvolution> {
@@ -122,7 +116,7 @@ fn relu_keeps_nan_on_matrix_units() {
         [None, Some(Real::new(1e-1))].map(|norm| {
             let fused = FusedConvolution { norm, ..bias_relu(WIDE.of(dtype, ChannelsLast)) };
             let mut case = Case { prepare: spoil_one_bias, ..case(fused) };
-            case.answers.cuda = Answer::accepts_if(norm.is_none(), Refuses);
+            case.answers.cuda = Some(Answer::accepts_if(norm.is_none()));
             case.with(|options| options.tf32 = true)
         })
     }));

@@ -3,7 +3,6 @@
 use burn_miopen_core::DType;
 use burn_miopen_core::platform::{Matmul, MatrixLayout, Problem, Role};
 
-use crate::check::Answer::Refuses;
 use crate::check::{Answer, Answers, Case, FLOATS, check_all};
 use crate::values::Tensors;
 
@@ -18,8 +17,8 @@ fn packed(dtype: DType, [batch, m, n, k]: [usize; 4]) -> Matmul {
 }
 
 fn case(matmul: Matmul) -> Case {
-    let answer = Answer::accepts_if(matmul.dtype.is_float(), Refuses);
-    Case::new(Problem::Matmul(matmul), Answers { hip: answer, cuda: answer, host: answer })
+    let answer = Answer::accepts_if(matmul.dtype.is_float());
+    Case::new(Problem::Matmul(matmul), Answers { hip: answer, cuda: Some(answer), host: answer })
 }
 
 #[test]
