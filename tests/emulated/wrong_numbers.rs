@@ -53,7 +53,7 @@ fn a_norm_gradient_is_fused_only_on_the_planes_where_that_is_right() {
 #[test]
 fn a_training_norm_on_large_odd_planes_is_a_kernel() {
     training(first, |source| relu(training_norm(source.float([1, 2, 65, 65], F32), source, F32)))
-        .is("", &["no multiple of four", "ragged-plane", "no multiple of four", "ragged-plane"]);
+        .is("", &["ragged-plane"; 4]);
 }
 
 #[test]

@@ -2,10 +2,10 @@
 
 use burn_miopen_ffi::miopen::fusion::{FusionBuilder, FusionPlan, RunningAverages};
 use burn_miopen_ffi::miopen::{
-    ActivationMode, Algorithm, Convolution, ConvolutionShape, Layout, NormBackward, NormInference,
-    NormTraining, Tensor,
+    ActivationMode, Algorithm, Convolution, ConvolutionShape, NormBackward, NormInference,
+    NormTraining,
 };
-use burn_miopen_ffi::{DataType, Outcome, Result};
+use burn_miopen_ffi::{Outcome, Result};
 
 use crate::fixture::{CONVOLUTION, Data, Gpu, assert_close, assert_invalid, refusal, supported};
 use crate::reference::{self, Channels, EPSILON};
@@ -15,17 +15,18 @@ const LEAKY: ActivationMode = ActivationMode::LeakyRelu { slope: 0.25 };
 const SHAPE: [usize; 4] = [2, 8, 9, 8];
 const LEN: usize = 2 * 8 * 9 * 8;
 
-/// Only some architectures must have a fused convolution.
+/// The plan on the architectures that have a fused convolution. Any other must refuse it.
+#[track_caller]
 fn where_fusable<Ops>(
     gpu: &Gpu,
     compiled: Result<Outcome<FusionPlan<Ops>>>,
 ) -> Option<FusionPlan<Ops>> {
-    match compiled {
-        Ok(Outcome::Unsupported(_)) if !["gfx1030", "gfx90a"].contains(&&*gpu.architecture()) => {
-            None
-        }
-        compiled => Some(supported(compiled)),
+    if ["gfx1030", "gfx90a"].contains(&&*gpu.architecture()) {
+        return Some(supported(compiled));
     }
+    let reason = refusal(compiled);
+    assert!(reason.contains("miopenCompileFusionPlan"), "{reason}");
+    None
 }
 
 /// Input, weight and bias, and the biased output.
@@ -169,25 +170,11 @@ fn check_training(shape: &[usize]) -> Result<()> {
 }
 
 #[test]
-fn plans_that_would_be_wrong_or_have_no_solver_are_unsupported() -> Result<()> {
+fn groups_are_invalid_and_a_plan_without_a_solver_is_unsupported() -> Result<()> {
     let gpu = Gpu::open();
     let grouped =
         gpu.convolution(&ConvolutionShape { weight: &[8, 2, 3, 3], groups: 2, ..CONVOLUTION });
-    let builder = FusionBuilder::convolution(&grouped)?.bias()?.activation(ActivationMode::Relu)?;
-    assert!(refusal(builder.compile()).contains("grouped"));
-
-    let last = Tensor::new(&gpu.miopen, DataType::F32, Layout::ChannelsLast, &SHAPE)?;
-    for data in [last, gpu.tensor(&[2, 8, 3, 3, 3])] {
-        let builder = FusionBuilder::new(&data)?.norm_inference(EPSILON)?.activation(LEAKY)?;
-        assert!(refusal(builder.compile()).contains("NCHW"));
-    }
-    let square = |side| FusionBuilder::new(&gpu.tensor(&[2, 8, side, side]));
-    for side in [28, 35] {
-        let builder = square(side)?.norm_backward()?.activation_backward(LEAKY)?;
-        assert!(refusal(builder.compile()).contains("planes"));
-    }
-    let builder = square(65)?.norm_training(EPSILON)?.activation(LEAKY)?;
-    assert!(refusal(builder.compile()).contains("planes"));
+    assert_invalid(FusionBuilder::convolution(&grouped), "grouped");
 
     let builder = FusionBuilder::new(&gpu.tensor(&SHAPE))?.activation(LEAKY)?.bias()?;
     assert!(refusal(builder.compile()).contains("miopenCompileFusionPlan"));

@@ -9,7 +9,7 @@ use burn_miopen_ffi::miopen::{ActivationMode, Handle, Layout, Tensor};
 
 use super::norm;
 use crate::platform::{
-    Activation, Convolution, Format, FusedConvolution, NormMode, Pointwise, Problem,
+    Activation, BatchNorm, Convolution, Format, FusedConvolution, NormMode, Pointwise, Problem,
 };
 use crate::{DType, Result};
 
@@ -59,13 +59,17 @@ const WORKAROUNDS: &[Workaround] = &[
         applies: |problem| fused(problem).is_some_and(|fused| fused.convolution.groups > 1),
     },
     Workaround {
-        name: "fused-norm-channels-last",
+        name: "fused-norm-layout",
         versions: EVERY_VERSION,
-        reason: "a fused batch norm reads channels-last data as channels-first",
-        applies: |problem| {
-            fused(problem).is_some_and(|fused| {
-                fused.norm.is_some() && fused.convolution.format == Format::ChannelsLast
-            })
+        reason: "a fused batch norm is wrong on anything but NCHW",
+        applies: |problem| match problem {
+            Problem::FusedNorm(norm, ..) => {
+                norm::layout_of(norm) == Layout::ChannelsLast || norm.shape.len() != 4
+            }
+            Problem::FusedConvolution(FusedConvolution { convolution, norm: Some(_), .. }) => {
+                convolution.format == Format::ChannelsLast || convolution.output.len() != 4
+            }
+            _ => false,
         },
     },
     Workaround {
@@ -73,12 +77,16 @@ const WORKAROUNDS: &[Workaround] = &[
         versions: EVERY_VERSION,
         reason: "this batch norm kernel reads four elements at a time, across the end of a plane",
         applies: |problem| {
-            let Problem::BatchNorm(norm, mode) = problem else { return false };
-            let (batch, plane) = (norm.shape[0], norm.shape[2..].iter().product::<usize>());
+            let (Problem::BatchNorm(norm, mode) | Problem::FusedNorm(norm, mode, _)) = problem
+            else {
+                return false;
+            };
+            let (batch, plane) = (norm.shape[0], plane(norm));
             // The shapes for which MIOpen picks its "variant 1" with vector loads.
             let reads_fours = match mode {
                 NormMode::Inference => false,
                 NormMode::Training => plane >= 4096,
+                NormMode::Backward if problem.is_fused() => plane > 1024,
                 NormMode::Backward => {
                     plane > 1024
                         || (plane > 512 && batch >= 32)
@@ -110,6 +118,13 @@ const WORKAROUNDS: &[Workaround] = &[
         versions: EVERY_VERSION,
         reason: "the fused gradient finds the relu's sign again, which is trusted only in f32",
         applies: |problem| matches!(problem, Problem::FusedNorm(norm, NormMode::Backward, _) if norm.dtype != DType::F32),
+    },
+    Workaround {
+        name: "fused-gradient-plane",
+        versions: EVERY_VERSION,
+        // Its block is the plane rounded up to 64 threads, but it sums as if over a power of two.
+        reason: "the fused gradient sums wrongly on planes of 513 to 960 elements",
+        applies: |problem| matches!(problem, Problem::FusedNorm(norm, NormMode::Backward, _) if (513..=960).contains(&plane(norm))),
     },
     Workaround {
         name: "half-sigmoid",
@@ -165,6 +180,10 @@ fn uses_miopen(problem: &Problem) -> bool {
     !matches!(problem, Problem::Matmul(_))
 }
 
+fn plane(norm: &BatchNorm) -> usize {
+    norm.shape[2..].iter().product()
+}
+
 fn fused(problem: &Problem) -> Option<&FusedConvolution> {
     match problem {
         Problem::FusedConvolution(fused) => Some(fused),
@@ -184,7 +203,7 @@ mod tests {
     use smallvec::smallvec;
 
     use super::*;
-    use crate::platform::{BatchNorm, Direction, Real};
+    use crate::platform::{Direction, Real};
 
     const ROCM_6_4: Version = [3, 4, 0];
     const ROCM_7_2: Version = [3, 5, 1];
@@ -235,12 +254,30 @@ mod tests {
         };
         let training = |plane| norm(NormMode::Training, DType::F32, 2, plane);
         let backward = |dtype, batch, plane| norm(NormMode::Backward, dtype, batch, plane);
-        let gated = |dtype| {
-            let Problem::BatchNorm(norm, mode) = backward(dtype, 2, 16) else { unreachable!() };
+        let rectified = |problem| {
+            let Problem::BatchNorm(norm, mode) = problem else { unreachable!() };
             Problem::FusedNorm(norm, mode, Activation::Relu)
         };
+        let gated = |dtype, plane| rectified(backward(dtype, 32, plane));
+        let frozen = |format| {
+            let norm = wide_norm(DType::F32, format, 2, 8);
+            Problem::FusedNorm(norm, NormMode::Inference, Activation::Relu)
+        };
+        let volume = conv(|conv| {
+            [&mut conv.input, &mut conv.weight, &mut conv.output]
+                .into_iter()
+                .for_each(|it| it.push(1));
+            (conv.stride, conv.padding, conv.dilation) =
+                (smallvec![1; 3], smallvec![0; 3], smallvec![1; 3]);
+        });
         let cases = [
-            ("fused-half-gradient", gated(DType::F16), gated(DType::F32)),
+            ("fused-half-gradient", gated(DType::F16, 16), gated(DType::F32, 16)),
+            ("fused-gradient-plane", gated(DType::F32, 513), gated(DType::F32, 512)),
+            ("fused-gradient-plane", gated(DType::F32, 960), gated(DType::F32, 961)),
+            ("fused-norm-layout", frozen(Format::ChannelsLast), frozen(Format::ChannelsFirst)),
+            ("fused-norm-layout", fused(volume.clone(), Some(1e-5)), fused(volume, None)),
+            ("norm-ragged-plane", gated(DType::F32, 1025), gated(DType::F32, 1023)),
+            ("norm-ragged-plane", rectified(training(4097)), rectified(training(4095))),
             ("norm-ragged-plane", training(4097), training(4095)),
             ("norm-ragged-plane", backward(DType::F32, 2, 1025), backward(DType::F32, 2, 1028)),
             ("norm-ragged-plane", backward(DType::F32, 32, 513), backward(DType::F32, 31, 513)),
@@ -250,7 +287,7 @@ mod tests {
             ("32-bit-index", leaky(1 << 31, 0.1), leaky((1 << 31) - 1, 0.1)),
             ("32-bit-index", strided(1 << 32), strided(8)),
             ("fused-groups", fused(grouped.clone(), None), plain(grouped)),
-            ("fused-norm-channels-last", fused(last.clone(), Some(1e-5)), fused(last, None)),
+            ("fused-norm-layout", fused(last.clone(), Some(1e-5)), fused(last, None)),
             ("negative-slope-gradient", leaky(8, -0.5), leaky(8, 0.0)),
         ];
         for (name, refused, allowed) in cases {

@@ -9,9 +9,9 @@ use super::{
 };
 use crate::miopen::handle::Owned;
 use crate::miopen::{
-    ActivationMode, Algorithm, BatchNorm, Convolution, Layout, Library, Tensor, outcome, sys,
+    ActivationMode, Algorithm, BatchNorm, Convolution, Library, Tensor, outcome, sys,
 };
-use crate::{Outcome, Result};
+use crate::{Error, Outcome, Result};
 
 /// A plan's descriptor with those of its two ends.
 pub(super) struct Described {
@@ -26,8 +26,6 @@ pub(super) struct Described {
 pub struct FusionBuilder<Ops> {
     described: Described,
     ops: Ops,
-    /// Why MIOpen must not be asked: it would accept the plan and compute it wrongly.
-    known_fault: Option<&'static str>,
 }
 
 impl FusionBuilder<()> {
@@ -47,20 +45,16 @@ impl FusionBuilder<()> {
             )
         }?;
         let (input, output) = (input.clone(), input.clone());
-        Ok(Self {
-            described: Described { plan, input, output, algorithm: None },
-            ops: (),
-            known_fault: None,
-        })
+        Ok(Self { described: Described { plan, input, output, algorithm: None }, ops: () })
     }
 
-    /// Starts a plan with a forward convolution.
+    /// Starts a plan with a forward convolution, which has no groups: a plan's weight is always whole.
     pub fn convolution(convolution: &Convolution) -> Result<FusionBuilder<(Convolve,)>> {
+        if convolution.groups > 1 {
+            return Err(Error::Invalid("a fusion plan would read past a grouped weight".into()));
+        }
         let mut builder = Self::new(convolution.input())?;
         builder.described.output = convolution.output().clone();
-        if convolution.groups > 1 {
-            builder.known_fault = Some("a grouped convolution, and reads past the weight");
-        }
         let (conv, [_, weight, _]) = convolution.raw();
         // SAFETY: the plan and both descriptors are live, and MIOpen copies the descriptors.
         let op = builder.create(|library, plan, op| unsafe {
@@ -112,11 +106,11 @@ impl<Ops> FusionBuilder<Ops> {
     }
 
     /// Adds a batch norm by given statistics.
-    pub fn norm_inference(mut self, epsilon: f64) -> Result<FusionBuilder<Ops::Output>>
+    pub fn norm_inference(self, epsilon: f64) -> Result<FusionBuilder<Ops::Output>>
     where
         Ops: Append<InferNorm>,
     {
-        let norm = self.norm(epsilon)?;
+        let norm = BatchNorm::new(&self.described.output, epsilon)?;
         let channels = norm.channels.raw();
         // SAFETY: the plan and the descriptor are live.
         let op = self.create(|library, plan, op| unsafe {
@@ -129,12 +123,11 @@ impl<Ops> FusionBuilder<Ops> {
     }
 
     /// Adds a batch norm by the batch's own statistics.
-    pub fn norm_training(mut self, epsilon: f64) -> Result<FusionBuilder<Ops::Output>>
+    pub fn norm_training(self, epsilon: f64) -> Result<FusionBuilder<Ops::Output>>
     where
         Ops: Append<TrainNorm>,
     {
-        let norm = self.norm(epsilon)?;
-        self.require_fours_from(4096);
+        let norm = BatchNorm::new(&self.described.output, epsilon)?;
         // SAFETY: the plan is live.
         let op = self.create(|library, plan, op| unsafe {
             call!(library, miopenCreateOpBatchNormForward(plan, op, sys::miopenBNSpatial, true))
@@ -143,17 +136,12 @@ impl<Ops> FusionBuilder<Ops> {
     }
 
     /// Adds a batch norm's gradients.
-    pub fn norm_backward(mut self) -> Result<FusionBuilder<Ops::Output>>
+    pub fn norm_backward(self) -> Result<FusionBuilder<Ops::Output>>
     where
         Ops: Append<BackwardNorm>,
     {
         // Epsilon is already part of the saved inverse deviation.
-        let norm = self.norm(0.0)?;
-        self.require_fours_from(1025);
-        // Its block is the plane rounded up to 64 threads, but it sums as if over a power of two.
-        if (513..=960).contains(&self.plane()) {
-            self.known_fault = Some("a backward batch norm on planes of 513 to 960 elements");
-        }
+        let norm = BatchNorm::new(&self.described.output, 0.0)?;
         // SAFETY: the plan is live.
         let op = self.create(|library, plan, op| unsafe {
             call!(library, miopenCreateOpBatchNormBackward(plan, op, sys::miopenBNSpatial))
@@ -166,9 +154,6 @@ impl<Ops> FusionBuilder<Ops> {
     where
         Ops: OpList,
     {
-        if let Some(fault) = self.known_fault {
-            return Ok(Outcome::Unsupported(format!("MIOpen wrongly fuses {fault}")));
-        }
         let plan = &self.described.plan;
         // SAFETY: the plan is live, and was made under this handle.
         let compiled = plan.handle.with(|library, handle| unsafe {
@@ -180,25 +165,6 @@ impl<Ops> FusionBuilder<Ops> {
             }
             Outcome::Unsupported(reason) => Outcome::Unsupported(reason),
         })
-    }
-
-    fn norm(&mut self, epsilon: f64) -> Result<BatchNorm> {
-        let data = &self.described.output;
-        if data.layout() == Layout::ChannelsLast || data.shape().len() != 4 {
-            self.known_fault = Some("a batch norm on anything but NCHW");
-        }
-        BatchNorm::new(data, epsilon)
-    }
-
-    fn plane(&self) -> usize {
-        self.described.output.shape()[2..].iter().product()
-    }
-
-    /// From this size on, a kernel reads four elements at a time, also across a plane's end.
-    fn require_fours_from(&mut self, plane: usize) {
-        if self.plane() >= plane && !self.plane().is_multiple_of(4) {
-            self.known_fault = Some("a batch norm on large planes that are no multiple of four");
-        }
     }
 
     fn create(
@@ -218,11 +184,7 @@ impl<Ops> FusionBuilder<Ops> {
     where
         Ops: Append<Next>,
     {
-        FusionBuilder {
-            described: self.described,
-            ops: self.ops.append(op),
-            known_fault: self.known_fault,
-        }
+        FusionBuilder { described: self.described, ops: self.ops.append(op) }
     }
 }
 

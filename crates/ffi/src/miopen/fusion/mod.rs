@@ -90,12 +90,8 @@
 //!
 //! A span of the wrong size, type, stream or device is an [`Error::Invalid`](crate::Error).
 //!
-//! # What MIOpen 3.4 accepts and computes wrongly
-//!
-//! These are [`Unsupported`](crate::Outcome::Unsupported) without MIOpen being asked: a grouped
-//! convolution, a batch norm on anything but NCHW, a backward batch norm on planes of 513 to 960
-//! elements, such as 28 × 28, and a training or backward one on large planes whose size is no
-//! multiple of four, such as 65 × 65.
+//! MIOpen accepts some plans that it computes wrongly, such as a batch norm on anything but NCHW.
+//! This crate passes them on. `burn-miopen-core` lists them in `platform/hip/workarounds.rs`.
 
 mod builder;
 mod list;
