@@ -26,7 +26,7 @@ thread_local! {
 pub(crate) struct Visit(PhantomData<*const ()>);
 
 impl Visit {
-    /// Never returns if another thread is ending the process.
+    /// Never returns if another thread is ending the process, so it comes before any lock is taken.
     pub(crate) fn begin() -> Self {
         if DEPTH.replace(DEPTH.get() + 1) == 0 {
             VISITORS.fetch_add(1, SeqCst);

@@ -1,10 +1,12 @@
 //! A process ends cleanly, whatever is still going on.
 
 use std::cell::RefCell;
-use std::sync::mpsc;
+use std::sync::{LazyLock, mpsc};
+use std::time::Duration;
 use std::{mem, thread};
 
 use burn::tensor::{Tensor, capture};
+use burn_miopen_backend::core::{DType, Device, Layout, Settings};
 
 use crate::child::{is_child, rerun};
 use crate::harness::{Source, miopen, private};
@@ -50,4 +52,35 @@ fn while_another_thread_is_inside_miopen() {
     }
     // Unguarded, about one such exit in twenty crashes.
     (0..40).for_each(|_| assert_quiet(&rerun(&[])));
+}
+
+#[test]
+fn a_thread_that_it_stops_leaves_the_allocator_to_later_handlers() {
+    static DEVICE: LazyLock<Device> =
+        LazyLock::new(|| Device::open(0, Settings::from_env().unwrap()).unwrap());
+    unsafe extern "C" {
+        safe fn atexit(handler: extern "C" fn()) -> i32;
+    }
+    extern "C" fn use_the_allocator() {
+        // By then the other thread has come to its next call.
+        thread::sleep(Duration::from_millis(200));
+        let (answer, answers) = mpsc::channel();
+        thread::spawn(move || answer.send(DEVICE.allocator().usage()));
+        eprintln!("answered: {}", answers.recv_timeout(Duration::from_secs(20)).is_ok());
+    }
+    if is_child() {
+        // Registered before the backend's handler, so it runs after that.
+        assert_eq!(atexit(use_the_allocator), 0);
+        let (started, start) = mpsc::channel();
+        thread::spawn(move || {
+            loop {
+                drop(DEVICE.allocate(Layout::contiguous(&[1]), DType::F32).unwrap());
+                DEVICE.allocator().release_cache().unwrap();
+                _ = started.send(());
+            }
+        });
+        return start.recv().unwrap();
+    }
+    let output = rerun(&[]);
+    assert!(output.contains("answered: true"), "{output}");
 }

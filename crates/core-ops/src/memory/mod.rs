@@ -13,9 +13,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use buffer::Block;
 pub(crate) use buffer::{Buffer, Lease};
 use guards::GuardBook;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use pool::{Arena, Class, Pool};
 
+use crate::exit::Visit;
 use crate::platform::{DevicePtr, Runtime};
 use crate::{AllocatorMode, Error, Guards, Result};
 
@@ -136,8 +137,14 @@ impl Allocator {
         (before as u64, before + bytes + after)
     }
 
+    /// The books, for work that may call the driver. The visit begins first, since the process's exit
+    /// stops a thread there, and one that had the books would block whoever ends the process.
+    fn books_for_driver(&self) -> (Visit, MutexGuard<'_, Books>) {
+        (Visit::begin(), self.books.lock())
+    }
+
     fn take_block(&self, bytes: usize, arena: Arena) -> Result<Block> {
-        let mut books = self.books.lock();
+        let (_visit, mut books) = self.books_for_driver();
         books.failure.take().map_or(Ok(()), Err)?;
         if bytes > self.runtime.properties().memory {
             return Err(self.out_of_memory(&books, bytes));
@@ -176,6 +183,8 @@ impl Allocator {
         }
         let (start, needed) = self.placement(bytes);
         let (block, class) = (address - start, Class::of(needed));
+        // Only this mode calls the driver here.
+        let _visit = (self.mode == AllocatorMode::Exact).then(Visit::begin);
         let mut books = self.books.lock();
         let usage = &mut books.usage[class as usize];
         usage.buffers -= 1;
@@ -193,9 +202,9 @@ impl Allocator {
 
     /// Gives every unused segment back to the driver.
     pub fn release_cache(&self) -> Result<()> {
-        let books = &mut *self.books.lock();
+        let (_visit, mut books) = self.books_for_driver();
         books.high_water = books.in_use();
-        self.release_free_segments(books, ..)
+        self.release_free_segments(&mut books, ..)
     }
 
     /// What is held for small requests, and for large ones.
