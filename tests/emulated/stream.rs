@@ -83,6 +83,17 @@ fn only_a_stream_of_our_own_is_destroyed() {
 }
 
 #[test]
+fn the_settings_of_a_closed_device_open_one_that_works() {
+    let first = Device::open(0, Settings::from_env().unwrap()).unwrap();
+    let settings = first.settings().clone();
+    let with_its_stream = Settings { stream: first.runtime().stream(), ..settings.clone() };
+    first.check_same(&with_its_stream, 0).unwrap();
+    drop(first);
+    assert!(settings.stream.is_none());
+    Device::open(0, settings).unwrap().synchronize().unwrap();
+}
+
+#[test]
 fn a_stream_that_cannot_serve_is_refused() {
     if is_child() {
         // SAFETY: the per-thread stream is always valid.

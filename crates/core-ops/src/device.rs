@@ -62,7 +62,7 @@ pub struct Context<'a> {
 
 impl Device {
     /// Opens device `index` of the platform that `settings` selects.
-    pub fn open(index: usize, mut settings: Settings) -> Result<Self> {
+    pub fn open(index: usize, settings: Settings) -> Result<Self> {
         settings.check()?;
         let _outside_captures = (Visit::begin(), capture::planning());
         let kind = platform::select(settings.platform)?.kind;
@@ -74,8 +74,6 @@ impl Device {
             "opened {kind} device {index}, {name} ({architecture}): {}",
             libraries.join(", ")
         );
-        // Filled in, so that asking for what the device already has is no conflict.
-        settings.stream = runtime.stream();
         let allocator = Allocator::new(runtime.clone(), settings.allocator, settings.guards);
         let watched =
             Watched { library, allocator: allocator.clone(), long_search: settings.long_search };
@@ -141,7 +139,7 @@ impl Device {
         &self.properties().capabilities
     }
 
-    /// How it was set up.
+    /// How it was set up. A stream of its own is not among them, since that ends with the device.
     pub fn settings(&self) -> &Settings {
         &self.settings
     }

@@ -25,9 +25,12 @@ impl Device {
     }
 
     /// Fails if `wanted` differs from the settings of this device, which is number `index`. A layout
-    /// that it uses for every type anyway is no difference.
+    /// that it uses for every type anyway is no difference, and neither is its own stream.
     pub fn check_same(&self, wanted: &Settings, index: usize) -> Result<()> {
         let mut own = self.settings().clone();
+        if wanted.stream.is_some() {
+            own.stream = self.runtime().stream();
+        }
         if own.format.is_none() && wanted.format.is_some() {
             let cx = &mut self.context(Default::default());
             let [single, f16, bf16] = [DType::F32, DType::F16, DType::BF16].map(|it| cx.format(it));
