@@ -197,7 +197,7 @@ fn a_scale_survives_the_ends_of_f16_and_a_non_finite_value_spoils_its_block() {
         numbers(&Tensor::<1>::from_data(x.into_data(), &miopen()).dequantize().into_data())
     };
     for scheme in [symmetric(), symmetric().per_block([4], F32)] {
-        for peak in [40000.0, 2_f32.powi(-20)] {
+        for peak in [40000.0, 2_f32.powi(-20), 11.0 * 2_f32.powi(-20)] {
             let first =
                 round_trip([peak, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0], DType::F16, &scheme)[0];
             assert!((first / f64::from(peak) - 1.0).abs() < 1e-3, "{first} for {peak}");
@@ -210,6 +210,44 @@ fn a_scale_survives_the_ends_of_f16_and_a_non_finite_value_spoils_its_block() {
             let values = round_trip(values, dtype, &symmetric().per_block([4], scale));
             assert!(values[..4].iter().all(|it| it.is_nan()), "{dtype:?} {scale:?}: {values:?}");
             assert_eq!(values[4], 127.0);
+        }
+    }
+}
+
+#[test]
+fn a_small_scale_that_is_given_for_f16_data_is_kept() {
+    let step = 2_f64.powi(-22);
+    let vector = |values: &[f64]| Tensor::<1>::from_data(values, (&miopen(), DType::F16));
+    let parameters = QuantizationParameters { scales: vector(&[step]), global: None };
+    let x = vector(&[200.0 * step, 1.25 * step]).quantize(&symmetric(), parameters);
+    assert_eq!(numbers(&x.dequantize().into_data()), [127.0 * step, step]);
+}
+
+#[test]
+fn two_levels_of_scales_survive_the_ends_of_f16() {
+    let tiny = 2_f32.powi(-20);
+    for dtype in [F16, UE4M3] {
+        let scheme = symmetric().per_block([2], dtype).per_tensor(F32);
+        for peaks in [
+            [65504.0, -3000.0],
+            [-40000.0, 40000.0],
+            [tiny, -tiny / 2.0],
+            [11.0 * tiny, 27.0 * tiny],
+            [0.01, tiny],
+            [0.0; 2],
+        ] {
+            let values = [[peaks[0], 0.0], [0.0, peaks[1]]];
+            let x =
+                Tensor::<2>::from_data(values, (&miopen(), DType::F16)).quantize_dynamic(&scheme);
+            let found =
+                numbers(&Tensor::<2>::from_data(x.into_data(), &miopen()).dequantize().into_data());
+            for (found, &value) in found.iter().zip(values.as_flattened()) {
+                let value = f64::from(value);
+                assert!(
+                    (found - value).abs() <= value.abs() / 127.0,
+                    "{found} in {peaks:?}, {dtype:?}"
+                );
+            }
         }
     }
 }

@@ -13,6 +13,9 @@ use crate::graph::{defer, defer_list};
 use crate::ops::reduce::{self, Reduction};
 use crate::ops::{map, view};
 
+/// Below this, f16 rounds a scale by more than half a step of an 8-bit value.
+const LEAST_FINE_SCALE: f32 = 1.0 / (1 << 17) as f32;
+
 /// With given scales, which are rounded up to their type.
 pub(super) fn quantize(
     x: MiopenTensor,
@@ -40,8 +43,9 @@ pub(super) fn quantize(
         given.0,
         given.1
     );
-    let is_recoverable = x.dtype() == DType::F16 && global.is_none() && !x.dims().contains(&0);
-    let scales = if is_recoverable { recover(scales, &x, &scheme) } else { scales };
+    let is_recoverable = x.dtype() == DType::F16 && !x.dims().contains(&0);
+    let (scales, global) =
+        if is_recoverable { recover(scales, global, &x, &scheme) } else { (scales, global) };
     let scales = round_scales(scales, scheme.scale_dtype(), grid);
     let global = global.map(|global| round_scales(global, ScaleDtype::F32, [1].into()));
     let inputs: Vec<_> = [x, scales.clone()].into_iter().chain(global.clone()).collect();
@@ -51,22 +55,62 @@ pub(super) fn quantize(
     QuantizedTensor { values, scales, global, scheme }
 }
 
-/// Burn calibrates in the tensor's own type, and in f16 a scale can overflow or vanish on the way.
-/// Such a one is found again in f32.
-fn recover(scales: MiopenTensor, x: &MiopenTensor, scheme: &QuantScheme) -> MiopenTensor {
+/// Burn calibrates in the tensor's own type, and in f16 a scale can overflow, vanish or lose its
+/// digits on the way. Such a one is found again in f32.
+fn recover(
+    scales: MiopenTensor,
+    global: Option<MiopenTensor>,
+    x: &MiopenTensor,
+    scheme: &QuantScheme,
+) -> (MiopenTensor, Option<MiopenTensor>) {
+    let flat = |it: MiopenTensor| {
+        let count = it.shape().num_elements();
+        map::cast(view::reshape(it, [count]), DType::F32)
+    };
+    let (given, found) = (flat(scales), flat(calibrate(x, scheme)));
+    let Some(global) = global.map(flat) else {
+        return (map::mask_where(given.clone(), is_lost(&given, &found), found), None);
+    };
+    // Burn makes the largest scale the greatest that the blocks' format holds.
+    let greatest = scheme.scale_dtype().max_representable().into();
+    let largest = reduce::whole(found.clone(), Reduction::MaxAbs);
+    let lost = is_lost(&map::with_scalar(Function::Mul, global.clone(), greatest), &largest);
+    let recovered = map::with_scalar(Function::Div, largest, greatest);
+    let recovered = map::with_scalar(Function::AtLeast, recovered, f32::MIN_POSITIVE.into());
+    let recovered = map::mask_where(global.clone(), lost, recovered);
+
+    let lost = is_lost(&map::binary(Function::Mul, given.clone(), global), &found);
+    let found = map::binary(Function::Div, found, recovered.clone());
+    (map::mask_where(given, lost, found), Some(recovered))
+}
+
+/// The scale of each block by its largest magnitude, in f32.
+fn calibrate(x: &MiopenTensor, scheme: &QuantScheme) -> MiopenTensor {
     let block = block_extents(scheme, x.dims());
     let tiled: Dims = x.dims().iter().zip(block).flat_map(|(len, by)| [len / by, by]).collect();
     let within: Dims = (1..tiled.len()).step_by(2).collect();
     let peaks =
         reduce::over(view::reshape(x.clone(), tiled.as_slice()), &within, Reduction::MaxAbs);
-    let peaks = map::cast(view::reshape(peaks, scales.shape()), DType::F32);
     let (lowest, highest) = scheme.value.range();
-    let found = map::with_scalar(Function::Div, peaks, ((highest - lowest) / 2.0).into());
-    let (given, truth) = (map::cast(scales, DType::F32), DType::Bool(BoolStore::Native));
-    [0.0, f32::INFINITY].into_iter().fold(given.clone(), |scales, lost| {
-        let is_lost = map::compare_with_scalar(Function::Equal, given.clone(), lost.into(), truth);
-        map::mask_where(scales, is_lost, found.clone())
-    })
+    map::with_scalar(Function::Div, map::cast(peaks, DType::F32), ((highest - lowest) / 2.0).into())
+}
+
+/// Where `given` is no usable scale, or is only f16's coarse rounding of `found`. A small scale that
+/// the user chose is neither.
+fn is_lost(given: &MiopenTensor, found: &MiopenTensor) -> MiopenTensor {
+    let is = |tensor: &MiopenTensor, function, limit: f32| {
+        let truth = DType::Bool(BoolStore::Native);
+        map::compare_with_scalar(function, tensor.clone(), limit.into(), truth)
+    };
+    let both = |first, second| map::binary(Function::And, first, second);
+    let is_usable =
+        both(is(given, Function::Greater, 0.0), is(given, Function::Lower, f32::INFINITY));
+    let rounded = map::cast(map::cast(found.clone(), DType::F16), DType::F32);
+    let gap = map::unary(Function::Abs, map::binary(Function::Sub, given.clone(), rounded));
+    // With two levels, Burn rounds to f16 once more.
+    let is_rounded = is(&gap, Function::LowerEqual, LEAST_FINE_SCALE / 1024.0);
+    let is_coarse = both(is(found, Function::Lower, LEAST_FINE_SCALE), is_rounded);
+    map::binary(Function::Or, map::unary(Function::Not, is_usable), is_coarse)
 }
 
 pub(super) fn dequantize(tensor: QuantizedTensor, dtype: FloatDType) -> MiopenTensor {
