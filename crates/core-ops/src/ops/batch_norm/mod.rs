@@ -1,14 +1,17 @@
 //! Batch norm over axis 1 of a tensor of rank 2 or more, with Burn's biased variance.
 
 mod kernels;
+mod repair;
 mod training;
 
 pub use kernels::{channel_sums, moments};
+pub(super) use repair::repair_gated_gradient;
 pub(super) use training::there_and_back;
 pub use training::{backward, train, winner};
 
 use super::{copy, elementwise};
 use crate::derived::Recipe;
+use crate::plan::Planned;
 use crate::platform::{Activation, BatchNorm, Format, NormMode, Problem, Real, Role};
 use crate::{Context, DType, Dims, Function, Layout, Number, Program, Result, Tensor};
 
@@ -22,14 +25,23 @@ pub struct Statistics<'a> {
 }
 
 impl Statistics<'_> {
-    /// The tensors as a vendor wants them for data of type `dtype`.
-    pub(super) fn operands(&self, cx: &mut Context, dtype: DType) -> Result<Vec<(Role, Tensor)>> {
+    /// The tensors as `plan` wants them for data of type `dtype`.
+    pub(super) fn operands(
+        &self,
+        cx: &mut Context,
+        plan: &Planned,
+        dtype: DType,
+    ) -> Result<Vec<(Role, Tensor)>> {
         let ([scale, shift, mean, variance], compute) = (self.tensors, dtype.compute());
-        let recipe =
-            Recipe { name: "checked variance", number: self.epsilon, make: check_variance };
-        let checked = [(Layout::contiguous(variance.shape()), compute)];
-        let mut operands =
-            vec![(Role::Variance, cx.derived(recipe, &[variance], &checked)?.remove(0))];
+        let variance = if plan.traits.ignores_variance_sign {
+            let recipe =
+                Recipe { name: "checked variance", number: self.epsilon, make: check_variance };
+            let checked = [(Layout::contiguous(variance.shape()), compute)];
+            cx.derived(recipe, &[variance], &checked)?.remove(0)
+        } else {
+            copy::packed_as(cx, variance, compute)?
+        };
+        let mut operands = vec![(Role::Variance, variance)];
         for (role, tensor) in [(Role::Scale, scale), (Role::Shift, shift), (Role::Mean, mean)] {
             operands.push((role, copy::packed_as(cx, tensor, compute)?));
         }
@@ -37,7 +49,7 @@ impl Statistics<'_> {
     }
 }
 
-/// Makes NaN of a variance that has no root, since MIOpen would take its magnitude.
+/// Makes NaN of a variance that has no root.
 fn check_variance(
     cx: &mut Context,
     epsilon: f64,
@@ -99,7 +111,7 @@ pub fn inference_on_vendor(
     let problem = problem(norm, NormMode::Inference, activation);
     let Some(plan) = cx.plan_unless_slower(&problem)? else { return Ok(None) };
     cx.metered(&problem, |cx| {
-        let (operands, y) = (statistics.operands(cx, x.dtype())?, allocate(cx, x, format)?);
+        let (operands, y) = (statistics.operands(cx, &plan, x.dtype())?, allocate(cx, x, format)?);
         let mut given = vec![(Role::Input, x), (Role::Output, &y)];
         given.extend(operands.iter().map(|(role, tensor)| (*role, tensor)));
         plan.run(cx, &given)?;

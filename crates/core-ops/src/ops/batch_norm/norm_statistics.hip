@@ -14,7 +14,8 @@ KERNEL {
     const x_t inverse = LOAD(vendor_inv_std, channel);
     x_t origin = LOAD(vendor_mean, channel), drift = 0, variance = 1 / (inverse * inverse) - a->epsilon;
     // Taking epsilon off again leaves few digits of a variance that is far smaller.
-    const int is_trusted = IS_TRUSTED(origin, variance) && a->epsilon <= 16 * variance;
+    // A vendor that folds the mean into the shift makes NaN of an infinite scale.
+    const int is_trusted = IS_TRUSTED(origin, variance) && a->epsilon <= 16 * variance && MATH(fabs, scale) < INFINITE;
 #else
     x_t origin = LOAD(pivot, channel * a->pivot_step);
     const Totals totals = totals_of(a, channel);
@@ -40,11 +41,12 @@ KERNEL {
       if (IS_NAN(drift)) drift = 0;
     }
     const x_t center = origin + drift, inv_std = 1 / MATH(sqrt, (x_t)(variance + a->epsilon));
-    // What rounding took from the mean goes into the shift.
-    const x_t offset = shift - (origin - center + drift) * (inv_std * scale);
+    // What rounding took from the mean goes into the shift, unless an infinite gain would make NaN of it.
+    const x_t gain = inv_std * scale;
+    const x_t offset = MATH(fabs, gain) < INFINITE ? shift - (origin - center + drift) * gain : shift;
 #if AFTER_VENDOR
     if (!is_trusted) FOR_CHANNEL(at, channel) {
-      const x_t y = (LOAD(x, at) - center) * (inv_std * scale) + offset;
+      const x_t y = (LOAD(x, at) - center) * gain + offset;
       STORE(y, at, RECTIFY && y <= 0 ? 0 : y);
     }
 #endif

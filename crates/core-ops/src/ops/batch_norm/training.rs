@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use super::kernels::{self, vectors};
-use super::{Gate, Moments, Saved, allocate, describe, format_for, problem};
+use super::{Gate, Moments, Saved, allocate, describe, format_for, problem, repair_gated_gradient};
 use crate::ops::{copy, elementwise};
 use crate::plan::Planned;
 use crate::platform::{Activation, Format, NormMode, Problem, Role};
@@ -148,6 +148,9 @@ pub fn backward(
     let written = [Role::InputGrad, Role::ScaleGrad, Role::ShiftGrad].into_iter().zip(&results);
     let operands: Vec<_> = operands.iter().map(|(role, it)| (*role, it)).chain(written).collect();
     plan.run(cx, &operands)?;
+    if let Problem::FusedNorm(norm, ..) = &plan.problem {
+        repair_gated_gradient(cx, norm, &operands)?;
+    }
     Ok(results)
 }
 

@@ -100,7 +100,7 @@ pub fn fused(
                 operands.push((Role::Bias, copy::packed_as(cx, bias, problem.dtype)?));
             }
             if let Some(norm) = &epilogue.norm {
-                operands.extend(norm.operands(cx, problem.dtype)?);
+                operands.extend(norm.operands(cx, &plan, problem.dtype)?);
             }
         }
         let output = allocate(cx.device, &problem, &problem.output)?;

@@ -116,7 +116,8 @@ impl Planner {
         let signature = Signature { stream: stream.clone(), operands: problem.operands() };
         // MIOpen compiles a norm for its very shape on the first run, and only then refuses.
         let needs_trial = problem.is_fused() || matches!(problem, Problem::BatchNorm(..));
-        Self { signature, traits: Traits { needs_trial, ..Traits::default() }, choice: None }
+        let traits = Traits { needs_trial, ignores_variance_sign: true, ..Traits::default() };
+        Self { signature, traits, choice: None }
     }
 
     pub fn borrow(&self, scratch: &mut dyn Scratch, workspace_bytes: usize) -> Result<Loan<'_>> {
