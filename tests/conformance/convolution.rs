@@ -98,6 +98,30 @@ fn a_half_precision_overflow_is_infinite() {
 }
 
 #[test]
+fn only_a_sum_that_rounds_past_the_greatest_f16_overflows() {
+    let device = private(on_vendor);
+    // Every sum is a small multiple of 2047 × 16, and twice that is the greatest f16.
+    let of = |device: &Device, dtype| {
+        let mut source = Source::new(device.clone());
+        let mut whole = |shape, unit: f64| {
+            source.float_with(shape, dtype, move |it| if it < 0.4 { unit } else { 0.0 })
+        };
+        let (x, weight) = (whole([2, 4, 2, 4, 5], 2047.0), whole([4, 3, 2, 3, 2], 16.0));
+        let plane = |it: &Tensor<5>| it.clone().narrow(2, 0, 1).squeeze_dim::<4>(2);
+        let options = ConvTransposeOptions::new([2, 1], [1, 0], [1, 0], [1, 2], 2);
+        let image = conv_transpose2d(plane(&x), plane(&weight), None, options);
+        let options = ConvTransposeOptions::new([1, 2, 1], [0, 1, 0], [0; 3], [1, 1, 2], 1);
+        [image.into_data(), conv_transpose3d(x, weight, None, options).into_data()]
+    };
+    for (actual, exact) in of(&device, DType::F16).iter().zip(of(&Device::flex(), DType::F64)) {
+        let expected = exact.convert_dtype(DType::F16);
+        let values = numbers(&expected);
+        assert!(values.contains(&65504.0) && values.contains(&f64::INFINITY));
+        assert_agrees(actual, &expected, "the output");
+    }
+}
+
+#[test]
 fn a_stride_that_leaves_input_unread_gives_it_a_zero_gradient() {
     agree_on_vendor(|source| {
         let (x, weight) =

@@ -1,11 +1,13 @@
 //! The route does not change which values are finite.
 
 use burn::tensor::activation::{leaky_relu, relu, sigmoid, tanh};
-use burn::tensor::module::{attention, batch_norm, batch_norm_train, conv2d};
-use burn::tensor::ops::{AttentionModuleOptions, ConvOptions};
+use burn::tensor::module::{attention, batch_norm, batch_norm_train, conv_transpose2d, conv2d};
+use burn::tensor::ops::{AttentionModuleOptions, ConvOptions, ConvTransposeOptions};
 use burn::tensor::{DType, Device, Tensor, TensorData, f16};
+use burn_miopen_backend::core::Winner;
 
 use crate::harness::*;
+use crate::read;
 
 #[test]
 fn a_nan_query_gives_nan_and_spares_the_other_queries() {
@@ -94,4 +96,125 @@ fn a_lone_activation_is_within_a_step_of_f64_at_every_f16() {
             assert!(is_right, "activation {number} of {x:e} is {got:e}, expected {want:e}");
         }
     }
+}
+
+/// A device for each route of a training norm or a depthwise convolution.
+fn routes() -> [Device; 2] {
+    [Winner::Vendor, Winner::Kernel].map(|winner| {
+        private(|settings| {
+            untuned(settings);
+            settings.default_winner = Some(winner);
+        })
+    })
+}
+
+/// Seeded values, with `value` at one place.
+fn with_one<const D: usize>(tensor: Tensor<D>, place: [usize; D], value: f32) -> Tensor<D> {
+    tensor.slice_fill(place.map(|at| at..at + 1), value)
+}
+
+#[test]
+fn the_gradient_of_a_rectified_norm_has_the_unfused_values() {
+    const SHAPE: [usize; 4] = [4, 3, 6, 6];
+    // Channel 1 has an active element and an inactive one at these places. The others stay sound.
+    let [active, inactive] = [[0, 1, 0, 0], [3, 1, 5, 2]];
+    let [vendor, kernels] = routes();
+    let mut runs = 0;
+    for value in [f32::NAN, f32::INFINITY, f32::NEG_INFINITY] {
+        for spoiled in ["input", "scale", "shift", "active gradient", "inactive gradient"] {
+            let case = |source: &mut Source| {
+                source.device = source.device.clone().autodiff();
+                let [mut x, mut grad] = [(); 2].map(|()| source.float(SHAPE, DType::F32));
+                let [mut scale, mut shift] =
+                    [[0.5, 1.0, 1.5], [0.1; 3]].map(|it| Tensor::from_floats(it, &source.device));
+                x = with_one(with_one(x, active, 1.0), inactive, -1.0);
+                match spoiled {
+                    "input" => x = with_one(x, active, value),
+                    "scale" => scale = with_one(scale, [1], value),
+                    "shift" => shift = with_one(shift, [1], value),
+                    "active gradient" => grad = with_one(grad, active, value),
+                    _ => grad = with_one(grad, inactive, value),
+                }
+                let x = x.detach().require_grad();
+                let [scale, shift] = [scale, shift].map(|it| it.detach().require_grad());
+                let y =
+                    relu(batch_norm_train(x.clone(), scale.clone(), shift.clone(), 1e-5).output);
+                let gradients = (y.clone() * grad).sum().backward();
+                let [scale, shift] = [scale, shift].map(|it| it.grad(&gradients).unwrap());
+                read![y, x.grad(&gradients).unwrap(), scale, shift]
+            };
+            println!("{value} in the {spoiled}");
+            [&vendor, &kernels].into_iter().for_each(|device| agree_on(device, case));
+            runs += 1;
+        }
+    }
+    let plans = if platform() == Platform::Hip { 2 * runs } else { 0 };
+    assert_eq!(burn_miopen::stats(&vendor).fusion_plans, plans);
+}
+
+#[test]
+fn an_infinite_scale_gives_a_training_norm_infinities() {
+    for device in routes() {
+        for dtype in [DType::F32, DType::F16] {
+            agree_with_f64(&device, |source| {
+                with_gradients(source, |source| {
+                    let x = source.variable([4, 3, 6, 6], dtype);
+                    let scale = with_one(source.float([3], dtype), [0], f32::INFINITY);
+                    let scale = source.track(with_one(scale, [2], f32::NEG_INFINITY));
+                    batch_norm_train(x, scale, source.variable([3], dtype), 1e-5).output
+                })
+            });
+        }
+    }
+}
+
+#[test]
+fn an_infinite_tap_of_a_depthwise_transposed_convolution_reaches_only_its_outputs() {
+    // Stride, padding, padding of the output, dilation, and output channels to each input one.
+    let layers = [
+        [1, 0, 0, 1, 1],
+        [1, 1, 0, 1, 2],
+        [2, 1, 1, 1, 1],
+        [3, 0, 2, 1, 1],
+        [1, 0, 1, 2, 1],
+        [2, 1, 2, 3, 1],
+    ];
+    for device in routes() {
+        for [stride, padding, padding_out, dilation, multiplier] in layers {
+            for tap in [0, 2] {
+                println!("{:?}, tap {tap}", [stride, padding, padding_out, dilation, multiplier]);
+                agree_on(&device, |source| {
+                    let x = source.float([2, 4, 5, 6], DType::F32);
+                    let weight = source.float([4, multiplier, 3, 3], DType::F32);
+                    let weight = with_one(weight, [1, 0, tap, tap], f32::INFINITY);
+                    let [stride, padding, padding_out, dilation] =
+                        [stride, padding, padding_out, dilation].map(|it| [it; 2]);
+                    let options =
+                        ConvTransposeOptions::new(stride, padding, padding_out, dilation, 4);
+                    read![conv_transpose2d(x, weight, None, options)]
+                });
+            }
+        }
+    }
+}
+
+#[test]
+fn uneven_padding_keeps_an_infinite_tap_from_the_inputs_that_it_never_read() {
+    let device = miopen().autodiff();
+    let x = Tensor::<4>::ones([1, 1, 2, 2], &device).require_grad();
+    let weight = Tensor::<4>::from_floats([[[[f32::INFINITY, 2.0], [3.0, 4.0]]]], &device);
+    let options = ConvOptions::new_with_padding([1; 2], [(1, 0); 2], [1; 2], 1);
+    let gradients = conv2d(x.clone(), weight, None, options).sum().backward();
+    assert_eq!(numbers(&x.grad(&gradients).unwrap().into_data()), [f64::INFINITY, 6.0, 7.0, 4.0]);
+}
+
+#[test]
+fn an_infinite_gradient_of_output_padding_reaches_no_tap() {
+    let device = miopen().autodiff();
+    let x = Tensor::<4>::from_floats([[[[1.0, 2.0]]]], &device);
+    let weight = Tensor::<4>::ones([1, 1, 1, 2], &device).require_grad();
+    let options = ConvTransposeOptions::new([1; 2], [0; 2], [0, 1], [1, 2], 1);
+    let grad = Tensor::<4>::from_floats([[[[1.0, 2.0, 3.0, 4.0, f32::INFINITY]]]], &device);
+    let gradients = (conv_transpose2d(x, weight.clone(), None, options) * grad).sum().backward();
+    assert_eq!(numbers(&weight.grad(&gradients).unwrap().into_data()), [5.0, 11.0]);
 }

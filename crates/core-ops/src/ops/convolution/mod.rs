@@ -5,7 +5,9 @@
 mod columns;
 mod depthwise;
 mod fused;
+mod overflow;
 mod pieces;
+mod reach;
 mod route;
 mod stem;
 
@@ -69,13 +71,8 @@ pub fn convolve(
         return copy::in_format(cx, &stem::taps(&wide, shape), format);
     }
     let problem = geometry.problem(dtype, format);
-    if direction == Direction::BackwardWeight && geometry.has_fewer_outputs_than(&problem) {
-        // A gradient of zero for the surplus outputs would make NaN of an infinity that they read.
-        let front = [0, 0].iter().chain(&geometry.padding).map(|&len| (len, 0));
-        let input = copy::pad(cx, given[0], &front.collect::<Vec<_>>(), Number::integer(0, dtype))?;
-        let padding = Dims::from_elem(0, geometry.padding.len());
-        let unpadded = Geometry { input: input.shape().into(), padding, ..geometry.clone() };
-        return convolve(cx, &unpadded, direction, [&input, given[1]]);
+    if direction != Direction::Forward && geometry.has_fewer_outputs_than(&problem) {
+        return reach::gradient(cx, geometry, direction, given);
     }
     let [(_, first), (_, second), _] = problem.sides(direction);
     let (first, second) = (widen(cx, given[0], first)?, widen(cx, given[1], second)?);
@@ -99,10 +96,9 @@ impl Geometry {
         [&self.input, &self.weight, &self.output].iter().any(|shape| shape.contains(&0))
     }
 
-    /// Whether padding the end as much as the front adds outputs.
+    /// Whether padding the end as much as the front, or an input that no window reaches, adds outputs.
     fn has_fewer_outputs_than(&self, problem: &Convolution) -> bool {
-        self.padding.iter().any(|&len| len > 0)
-            && self.output.iter().product::<usize>() < problem.output.iter().product()
+        self.output.iter().product::<usize>() < problem.output.iter().product()
     }
 
     /// The smallest problem that holds this one and that a vendor takes: two or three axes, each

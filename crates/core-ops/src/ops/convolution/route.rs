@@ -1,10 +1,10 @@
 //! Runs a convolution by the route that has been chosen for it.
 
-use super::{allocate, columns, depthwise, pack, pack_weight, pieces, runs_in_pieces};
-use crate::ops::{copy, elementwise};
+use super::{allocate, columns, depthwise, overflow, pack, pack_weight, pieces, runs_in_pieces};
+use crate::ops::copy;
 use crate::plan::{Detour, Entry};
 use crate::platform::{Convolution, Direction, Problem};
-use crate::{Context, DType, Device, Function, Layout, Number, Program, Result, Tensor, Winner};
+use crate::{Context, Device, Layout, Result, Tensor, Winner};
 
 /// Whether our own depthwise kernels take the problem.
 pub(crate) fn is_depthwise(problem: &Convolution) -> bool {
@@ -104,27 +104,7 @@ fn on_vendor(
         };
     plan.run(cx, &[(first_role, &first), (second_role, &second), (role, &result)])?;
     if plan.traits.clamps_overflow {
-        restore_overflow(cx, &result)?;
+        overflow::restore(cx, problem, [&first, &second], &result)?;
     }
     Ok(result)
-}
-
-/// Turns a half type's greatest finite value into infinity, in place, so that an overflow shows.
-/// A sum that had rounded to that very value overflows one step early.
-fn restore_overflow(cx: &mut Context, tensor: &Tensor) -> Result<()> {
-    let dtype = tensor.dtype();
-    let greatest = match dtype {
-        DType::F16 => half::f16::MAX.to_f64(),
-        DType::BF16 => half::bf16::MAX.to_f64(),
-        _ => return Ok(()),
-    };
-    let mut program = Program::default();
-    let (value, limit, infinity) =
-        (program.input(dtype), program.scalar(dtype), program.scalar(dtype));
-    let is_clamped = program.apply(Function::Equal, &[value, limit], DType::Bool);
-    let restored = program.apply(Function::Select, &[value, is_clamped, infinity], dtype);
-    program.output(restored);
-    let scalars = [greatest, f64::INFINITY].map(|it| Number::float(it, dtype));
-    let tensors = std::slice::from_ref(tensor);
-    elementwise::run_into(cx, &program, tensors, &scalars, tensors)
 }
