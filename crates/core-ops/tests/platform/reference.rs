@@ -1,5 +1,6 @@
 //! Each problem's definition, as plain loops in `f64`.
 
+use burn_miopen_core::ops::convolution::Reference;
 use burn_miopen_core::platform::Role::*;
 use burn_miopen_core::platform::{
     Activation, BatchNorm, Convolution, Direction, Format, FusedConvolution, Matmul, MatrixLayout,
@@ -60,47 +61,19 @@ fn offset(index: &[usize], strides: &[usize]) -> usize {
     index.iter().zip(strides).map(|(at, stride)| at * stride).sum()
 }
 
-/// Visits the places in the input, the weight and the output of each product in a convolution.
-fn for_each_product(conv: &Convolution, mut visit: impl FnMut([usize; 3])) {
-    let [x, w, y] = [&conv.input, &conv.weight, &conv.output].map(|it| conv.format.strides(it));
-    let (group_inputs, group_outputs) = (conv.weight[1], conv.weight[0] / conv.groups);
-    let taps = indices(&conv.weight[2..]);
-    for place in indices(&conv.output[2..]) {
-        for tap in &taps {
-            let source = (0..tap.len()).map(|axis| {
-                (place[axis] * conv.stride[axis] + tap[axis] * conv.dilation[axis])
-                    .checked_sub(conv.padding[axis])
-                    .filter(|&at| at < conv.input[2 + axis])
-            });
-            let Some(source) = source.collect::<Option<Vec<_>>>() else { continue };
-            let spatial = [offset(&source, &x[2..]), offset(tap, &w[2..]), offset(&place, &y[2..])];
-            for sample in 0..conv.input[0] {
-                for filter in 0..conv.weight[0] {
-                    let first_channel = filter / group_outputs * group_inputs;
-                    for channel in 0..group_inputs {
-                        visit([
-                            sample * x[0] + (first_channel + channel) * x[1] + spatial[0],
-                            filter * w[0] + channel * w[1] + spatial[1],
-                            sample * y[0] + filter * y[1] + spatial[2],
-                        ]);
-                    }
-                }
-            }
-        }
-    }
-}
-
 fn convolve(conv: &Convolution, direction: Direction, tensors: &mut Tensors) {
-    // Each role comes with its position among the input, the weight and the output.
-    let [(left, i), (right, j), (written, k)] = match direction {
-        Direction::Forward => [(Input, 0), (Weight, 1), (Output, 2)],
-        Direction::BackwardData => [(Weight, 1), (OutputGrad, 2), (InputGrad, 0)],
-        Direction::BackwardWeight => [(Input, 0), (OutputGrad, 2), (WeightGrad, 1)],
+    // Where each element lies in memory, in row-major order.
+    let places = |shape: &[usize]| {
+        let strides = conv.format.strides(shape);
+        indices(shape).into_iter().map(move |index| offset(&index, &strides))
     };
-    let (left, right) = (tensors.get(left), tensors.get(right));
-    let mut sums = vec![0.0; [&conv.input, &conv.weight, &conv.output][k].iter().product()];
-    for_each_product(conv, |at| sums[at[k]] += left[at[i]] * right[at[j]]);
-    tensors.set(written, sums);
+    let [first, second, (written, shape)] = conv.sides(direction);
+    let given: [Vec<_>; 2] = [first, second]
+        .map(|(role, shape)| places(shape).map(|at| tensors.get(role)[at]).collect());
+    let sums = Reference::new(&conv.into(), direction, [&given[0], &given[1]]).values();
+    let mut result = vec![0.0; sums.len()];
+    places(shape).zip(sums).for_each(|(at, sum)| result[at] = sum);
+    tensors.set(written, result);
 }
 
 /// The channel of each element in memory.

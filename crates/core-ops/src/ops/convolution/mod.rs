@@ -8,12 +8,14 @@ mod fused;
 mod overflow;
 mod pieces;
 mod reach;
+mod reference;
 mod route;
 mod stem;
 
 pub(crate) use columns::unfolds_within_limit;
 pub use fused::{fused, fuses_residuals};
 pub(crate) use pieces::runs_in_pieces;
+pub use reference::Reference;
 pub(super) use route::by_route;
 pub(crate) use route::is_depthwise;
 use route::{first_guess, solve};

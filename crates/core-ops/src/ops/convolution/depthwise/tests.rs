@@ -9,6 +9,7 @@ use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 
 use super::{convolve, takes};
+use crate::ops::convolution::Reference;
 use crate::ops::copy;
 use crate::platform::Format::{ChannelsFirst, ChannelsLast};
 use crate::platform::{Convolution, Direction, Format};
@@ -60,27 +61,6 @@ impl Layer {
     }
 }
 
-/// Calls `term` with the row-major positions in the input, weight and output of each product.
-fn for_each_term(problem: &Convolution, mut term: impl FnMut([usize; 3])) {
-    let Convolution { input, weight, output, stride, padding, dilation, groups, .. } = problem;
-    let taps = weight[2] * weight[3];
-    for at in 0..output.iter().product() {
-        let (plane, position) =
-            (at / (output[2] * output[3]), [at / output[3] % output[2], at % output[3]]);
-        let (sample, filter) = (plane / output[1], plane % output[1]);
-        let input_plane = sample * groups + filter / (output[1] / groups);
-        for tap in 0..taps {
-            let reach = |axis: usize, tap: usize| {
-                let padded = position[axis] * stride[axis] + tap * dilation[axis];
-                padded.checked_sub(padding[axis]).filter(|&it| it < input[axis + 2])
-            };
-            if let (Some(y), Some(x)) = (reach(0, tap / weight[3]), reach(1, tap % weight[3])) {
-                term([(input_plane * input[2] + y) * input[3] + x, filter * taps + tap, at]);
-            }
-        }
-    }
-}
-
 /// Checks all three directions, after `change` has seen the input, weight and output gradient.
 fn check_with(problem: &Convolution, change: impl FnOnce(&mut [Vec<f32>; 3])) {
     assert!(takes(problem), "{problem:?}");
@@ -92,16 +72,13 @@ fn check_with(problem: &Convolution, change: impl FnOnce(&mut [Vec<f32>; 3])) {
     });
     change(&mut values);
 
-    for (direction, [first, second, wanted]) in [
-        (Direction::Forward, [0, 1, 2]),
-        (Direction::BackwardData, [1, 2, 0]),
-        (Direction::BackwardWeight, [0, 2, 1]),
+    for (direction, [first, second]) in [
+        (Direction::Forward, [0, 1]),
+        (Direction::BackwardData, [1, 2]),
+        (Direction::BackwardWeight, [0, 2]),
     ] {
-        let mut expected = vec![0.0; values[wanted].len()];
-        for_each_term(problem, |at| {
-            expected[at[wanted]] +=
-                f64::from(values[first][at[first]]) * f64::from(values[second][at[second]]);
-        });
+        let sides = [values[first].as_slice(), &values[second]];
+        let expected = Reference::new(&problem.into(), direction, sides).values();
         let given = [first, second].map(|side| (values[side].as_slice(), shapes[side].as_slice()));
         let found = run(problem, direction, given);
         assert_eq!(found.len(), expected.len());
