@@ -5,11 +5,19 @@ use std::sync::Arc;
 use super::{Entry, Planned, fallback_counter, kind};
 use crate::explain::Route;
 use crate::ops::{convolution, verify};
-use crate::platform::{Candidate, Problem, Search, Support};
+use crate::platform::{Candidate, Plan, Problem, Search, Support};
 use crate::store::{Choice, Record, Verdict, check_of};
 use crate::{Context, Error, Result, Winner};
 
 const DISAGREED: &str = "the plan disagreed with an independent result, and was dropped";
+
+impl Planned {
+    /// A plan of the vendor's.
+    pub(crate) fn of(problem: Problem, plan: Box<dyn Plan>) -> Self {
+        let route = if problem.is_fused() { Route::FusionPlan } else { Route::Vendor };
+        Self::new(problem, route, String::new(), plan)
+    }
+}
 
 impl Context<'_> {
     pub(super) fn first_guess(&mut self, problem: &Problem) -> Result<Support<Entry>> {
@@ -126,8 +134,7 @@ impl Context<'_> {
         {
             device.store.lock().put_code(&text, choice, builder, &code);
         }
-        let route = if problem.is_fused() { Route::FusionPlan } else { Route::Vendor };
-        Ok(Support::Yes(Planned::new(problem.clone(), route, String::new(), plan)))
+        Ok(Support::Yes(Planned::of(problem.clone(), plan)))
     }
 
     /// The plan, unless it fails its check. `known` is the verdict on this very plan.

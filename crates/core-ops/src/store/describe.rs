@@ -109,7 +109,12 @@ pub(crate) fn check_of(problem: &Problem, choice: Option<&Choice>) -> String {
         }
     }
     let algorithm = choice.map_or("the plan".to_owned(), Choice::algorithm);
-    format!("check of {algorithm} from {class}")
+    // A verdict that an earlier release reached on finite data alone does not count for these.
+    let data = match problem {
+        Problem::Convolution(..) | Problem::BatchNorm(..) | Problem::Matmul(_) => "",
+        _ => " with non-finite values",
+    };
+    format!("check of {algorithm}{data} from {class}")
 }
 
 fn convolution(conv: &Convolution) -> String {

@@ -1,6 +1,6 @@
 //! What a fusion plan's steps compute one by one, on seeded data.
 
-use super::{Expected, Seeded, fill_seeded, poison};
+use super::{Expected, Planted, Seeded, fill_seeded, poison};
 use crate::ops::batch_norm::per_channel;
 use crate::ops::convolution::{self, Geometry};
 use crate::ops::epilogue::Epilogue;
@@ -8,11 +8,15 @@ use crate::ops::{batch_norm, copy, elementwise};
 use crate::platform::{
     Activation, BatchNorm, Direction, Format, FusedConvolution, NormMode, Problem, Role,
 };
-use crate::{Context, DType, Function, Layout, Number, Result, Tensor};
+use crate::{Context, DType, Function, Layout, Number, Result, Tensor, Winner};
 
 /// The plan's operands, and what its outputs must come to hold.
-pub(super) fn unfused(cx: &mut Context, problem: &Problem) -> Result<(Seeded, Vec<Expected>)> {
-    let mut steps = Steps { cx, operands: Vec::new(), expected: Vec::new() };
+pub(super) fn unfused(
+    cx: &mut Context,
+    problem: &Problem,
+    planted: &Planted,
+) -> Result<(Seeded, Vec<Expected>)> {
+    let mut steps = Steps { cx, planted, operands: Vec::new(), expected: Vec::new() };
     match problem {
         Problem::FusedConvolution(fused) => steps.convolution(fused),
         Problem::FusedNorm(norm, mode, activation) => steps.norm(norm, *mode, *activation),
@@ -23,6 +27,7 @@ pub(super) fn unfused(cx: &mut Context, problem: &Problem) -> Result<(Seeded, Ve
 
 struct Steps<'c, 'd> {
     cx: &'c mut Context<'d>,
+    planted: &'c Planted,
     operands: Vec<(Role, Tensor)>,
     expected: Vec<Expected>,
 }
@@ -37,12 +42,12 @@ impl Steps<'_, '_> {
         let input = self.seeded(Role::Input, (&conv.input, conv.dtype, conv.format), 1.0)?;
         let weight =
             self.seeded(Role::Weight, (&conv.weight, conv.dtype, conv.format), 2.0 / taps.sqrt())?;
-        let mut value = convolution::convolve(
-            self.cx,
-            &Geometry::from(conv),
-            Direction::Forward,
-            [&input, &weight],
-        )?;
+        let (forward, given) = (Direction::Forward, [&input, &weight]);
+        let mut value = match self.planted.is_in(Role::Input) {
+            // The vendor's solver may be Winograd's, which spreads such a value over a whole tile.
+            true => convolution::by_route(self.cx, conv, forward, given, Winner::Unfolded)?,
+            false => convolution::convolve(self.cx, &Geometry::from(conv), forward, given)?,
+        };
         if fused.bias {
             let bias = self.seeded(
                 Role::Bias,
@@ -145,10 +150,11 @@ impl Steps<'_, '_> {
         elementwise::apply(self.cx, function, (shape, dtype), inputs, scalar.as_slice())
     }
 
-    /// An operand whose magnitudes lie between a third of `most` and `most`.
+    /// An operand whose magnitudes lie between a third of `most` and `most`, but for what is planted.
     fn seeded(&mut self, role: Role, kind: Kind, most: f64) -> Result<Tensor> {
         let tensor = self.operand(role, kind)?;
         fill_seeded(self.cx, &tensor, role, most)?;
+        self.planted.write(self.cx, role, &tensor)?;
         Ok(tensor)
     }
 

@@ -1,18 +1,24 @@
 //! A vendor's plan earns trust by agreeing once with an independent result, on seeded data.
 //!
 //! A fusion plan is compared whole with its unfused steps. A convolution, a product or a norm is
-//! compared with a direct computation of a sample of its result.
+//! compared with a direct computation of a sample of its result. Fusion plans and activations also
+//! meet NaN and the infinities.
 
 mod fused;
+mod non_finite;
 mod sampled;
+#[cfg(test)]
+mod tests;
 
+use std::iter::once;
 use std::ops::Index;
 
+use self::non_finite::Planted;
 use super::epilogue::Epilogue;
-use super::{activation, copy};
+use super::{activation, batch_norm, copy};
 use crate::kernel::{Launch, Source, source};
 use crate::plan::Planned;
-use crate::platform::{Problem, Role, Support};
+use crate::platform::{NormMode, Problem, Role, Support};
 use crate::store::Verdict;
 use crate::{Context, DType, Device, Number, Result, Tensor};
 
@@ -21,21 +27,40 @@ const DISAGREES: Source = source!("disagrees");
 
 /// The verdict on a plan, unless the library refuses to run it.
 pub(crate) fn check(cx: &mut Context, planned: &Planned) -> Result<Support<Option<Verdict>>> {
-    let problem = &planned.problem;
-    let (operands, mut expected) = match problem.is_fused() {
-        true => fused::unfused(cx, problem)?,
-        false => (Seeded::inputs(cx, problem)?.with_poisoned_outputs(cx, problem)?, Vec::new()),
-    };
-    if let Support::No(reason) = planned.try_run(cx, &operands.by_role())? {
-        return Ok(Support::No(reason));
+    let judge = Judge::new(cx, &planned.problem)?;
+    for planted in once(Planted::default()).chain(Planted::runs(&planned.problem)) {
+        if let Support::No(reason) = run(cx, planned, &judge, &planted)? {
+            return Ok(Support::No(reason));
+        }
     }
-    let judge = Judge::new(cx, problem)?;
+    Ok(Support::Yes(Some(judge.verdict(cx)?)))
+}
+
+/// Runs the plan once, and shows the judge its results. A kernel that repairs them joins in only on
+/// non-finite data, since it would also repair the poison in an element that the plan never wrote.
+fn run(
+    cx: &mut Context,
+    planned: &Planned,
+    judge: &Judge,
+    planted: &Planted,
+) -> Result<Support<()>> {
+    let problem = &planned.problem;
+    let (operands, mut expected) = if problem.is_fused() {
+        fused::unfused(cx, problem, planted)?
+    } else {
+        let inputs = Seeded::inputs(cx, problem)?;
+        inputs.0.iter().try_for_each(|(role, tensor)| planted.write(cx, *role, tensor))?;
+        (inputs.with_poisoned_outputs(cx, problem)?, Vec::new())
+    };
+    if let refusal @ Support::No(_) = planned.try_run(cx, &operands.by_role())? {
+        return Ok(refusal);
+    }
     match problem {
         Problem::Convolution(conv, direction) => {
-            sampled::convolution(cx, &judge, conv, *direction, &operands)?;
+            sampled::convolution(cx, judge, conv, *direction, &operands)?;
         }
-        Problem::Matmul(product) => sampled::product(cx, &judge, product, &operands)?,
-        Problem::BatchNorm(norm, mode) => sampled::norm(cx, &judge, norm, *mode, &operands)?,
+        Problem::Matmul(product) => sampled::product(cx, judge, product, &operands)?,
+        Problem::BatchNorm(norm, mode) => sampled::norm(cx, judge, norm, *mode, &operands)?,
         Problem::Activation(flat) => {
             let value = Epilogue::from(flat.activation).apply(cx, operands[Role::Input].clone())?;
             expected.push(Expected { actual: operands[Role::Output].clone(), value, typical: 1.0 });
@@ -43,16 +68,18 @@ pub(crate) fn check(cx: &mut Context, planned: &Planned) -> Result<Support<Optio
         Problem::ActivationBackward(flat) => {
             let given = [Role::Output, Role::OutputGrad].map(|role| &operands[role]);
             let value = activation::backward_in_a_kernel(cx, given, flat.activation)?;
-            expected.push(Expected {
-                actual: operands[Role::InputGrad].clone(),
-                value,
-                typical: 1.0,
-            });
+            let actual = match planted.is_empty() {
+                true => operands[Role::InputGrad].clone(),
+                false => activation::backward_on_vendor(cx, planned, given, flat.activation)?,
+            };
+            expected.push(Expected { actual, value, typical: 1.0 });
+        }
+        Problem::FusedNorm(norm, NormMode::Backward, _) if !planted.is_empty() => {
+            batch_norm::repair_gated_gradient(cx, norm, &operands.by_role())?;
         }
         Problem::FusedConvolution(_) | Problem::FusedNorm(..) => {}
     }
-    expected.into_iter().try_for_each(|it| judge.compare(cx, it))?;
-    Ok(Support::Yes(Some(judge.verdict(cx)?)))
+    expected.into_iter().try_for_each(|it| judge.compare(cx, it)).map(Support::Yes)
 }
 
 /// Runs a plan once on scratch memory, to see whether the library refuses it.
