@@ -39,6 +39,8 @@ class Row(NamedTuple):
 
 # The first case is the only one that meets cold caches, on either side.
 RESNET = Case("resnet50", "train", 64, "bf16", "eager")
+UNET = Case("unet", "train", 16, "bf16", "eager")
+CONVNEXT = Case("convnext", "train", 64, "bf16", "eager")
 ROWS = [
     Row(RESNET, "eager", 1.0, "first_s"),
     Row(RESNET, "eager", 1.0, "peak_mib"),
@@ -51,6 +53,10 @@ ROWS = [
     Row(Case("resnet50", "infer", 1, "bf16", "graph"), "compile", 1.0),
     Row(Case("resnet50", "infer", 64, "bf16", "eager"), "compile", 1.0),
     Row(RESNET, "compile", 1.0),
+    Row(CONVNEXT, "graph", 1.0),
+    Row(CONVNEXT, "eager", 1.0, "peak_mib"),
+    Row(UNET, "eager", 1.0, "peak_mib"),
+    Row(UNET, "compile", 0.9),
 ]
 
 

@@ -5,8 +5,8 @@
 
 Runs on CUDA or ROCm builds of PyTorch. Method: random data already on the
 device, cuDNN/MIOpen search on, TF32 allowed for f32, weights and activations
-in the stated dtype, SGD with momentum 0.9; the median of 7 rounds of 5 steps
-after 7 warm-up steps, synchronized at the end of each round.
+in the stated dtype, SGD with momentum 0.9 or fused AdamW; the median of 7
+rounds of 5 steps after 7 warm-up steps, synchronized at the end of each round.
 """
 
 import argparse
@@ -17,29 +17,11 @@ import time
 from collections.abc import Callable
 
 import torch
-import torchvision
-from torch import nn
+from torch.nn import functional
+from torch_networks import MODELS
 
 Step = Callable[[], None]
 
-
-def mnist_cnn() -> nn.Module:
-    return nn.Sequential(
-        nn.Conv2d(1, 32, 3, padding=1), nn.BatchNorm2d(32), nn.ReLU(), nn.MaxPool2d(2),
-        nn.Conv2d(32, 64, 3, padding=1), nn.BatchNorm2d(64), nn.ReLU(), nn.MaxPool2d(2),
-        nn.Flatten(), nn.Linear(64 * 7 * 7, 128), nn.ReLU(), nn.Linear(128, 10),
-    )
-
-
-# name: (constructor, input shape, classes, [(task, batch)])
-MODELS = {
-    "resnet50": (torchvision.models.resnet50, (3, 224, 224), 1000,
-                 [("train", 64), ("infer", 64), ("infer", 1)]),
-    "vgg16": (torchvision.models.vgg16, (3, 224, 224), 1000, [("infer", 64)]),
-    "mobilenet_v2": (torchvision.models.mobilenet_v2, (3, 224, 224), 1000,
-                     [("train", 64), ("infer", 64)]),
-    "mnist": (mnist_cnn, (1, 28, 28), 10, [("train", 64)]),
-}
 DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 # On MIOpen either can be the faster, so PyTorch gets the better of the two.
 LAYOUTS = [torch.contiguous_format] * bool(torch.version.hip) + [torch.channels_last]
@@ -47,16 +29,29 @@ LAYOUTS = [torch.contiguous_format] * bool(torch.version.hip) + [torch.channels_
 
 def make_step(model_name: str, task: str, batch: int, dtype: torch.dtype, mode: str,
               layout: torch.memory_format) -> Step:
-    build, shape, classes, _ = MODELS[model_name]
-    model = build().to("cuda", dtype, memory_format=layout).train(task == "train")
-    x = torch.randn(batch, *shape, device="cuda", dtype=dtype).to(memory_format=layout)
-    y = torch.randint(classes, (batch,), device="cuda")
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
-    forward = torch.compile(model, mode="reduce-overhead") if mode == "compile" else model
+    spec = MODELS[model_name]
+    with torch.device("cuda"):
+        model = spec.build().to(dtype).train(task == "train")
+        x = torch.randn(batch, *spec.sample, dtype=dtype)
+        if spec.classes:
+            y, loss = torch.randint(spec.classes, (batch * spec.rows,)), functional.cross_entropy
+        else:
+            y, loss = torch.randn(batch, spec.rows, dtype=dtype), functional.mse_loss
+    if spec.has_images:
+        model, x = model.to(memory_format=layout), x.to(memory_format=layout)
+    elif x.dim() == 2:
+        x = y.view_as(x)
+    if spec.optimizer == "sgd":
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
+    else:
+        optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True, capturable=True)
+    forward = (lambda x: loss(model(x), y)) if task == "train" else model
+    if mode == "compile":
+        forward = torch.compile(forward, mode="reduce-overhead")
 
     def train() -> None:
         optimizer.zero_grad(set_to_none=True)
-        nn.functional.cross_entropy(forward(x), y).backward()
+        forward(x).backward()
         optimizer.step()
 
     @torch.no_grad()
@@ -130,7 +125,7 @@ def main() -> None:
     configure()
     print(json.dumps({"device": torch.cuda.get_device_name(), "torch": torch.__version__}))
     for model in args.models.split(","):
-        for task, batch in MODELS[model][3]:
+        for task, batch in MODELS[model].tasks:
             for dtype in args.dtypes.split(","):
                 for mode in args.modes.split(","):
                     print(json.dumps(measure(model, task, batch, dtype, mode)), flush=True)

@@ -3,12 +3,12 @@
 use std::cell::RefCell;
 
 use burn::module::{Module, ModuleMapper, Param};
-use burn::optim::ModuleOptimizer;
+use burn::optim::{GradientsParams, SgdConfig};
 use burn::tensor::{DType, Distribution, Int, Tensor, capture};
 
 use crate::device;
 use crate::networks::Network;
-use crate::workload::{Model, Parameters, Task, Workload, flat, gradients};
+use crate::workload::{Model, Parameters, Task, Truth, Workload, flat};
 
 /// Lifts an update far above the rounding of its weight, so that it shows the gradient too.
 const CHECKED_RATE: f64 = 16.0;
@@ -42,11 +42,11 @@ pub fn check(model: &Model, case: (Task, usize), dtype: DType) {
 
 /// What a first step computes, each with its name.
 fn results(workload: Workload) -> Vec<(&'static str, Vec<f32>)> {
-    let Workload { network, optimizer, images, labels } = workload;
+    let Workload { network, optimizer, images, truth } = workload;
     let network = network.expect("no step is in progress");
     let results = match optimizer {
-        Some(optimizer) => trained(network, optimizer, images, labels),
-        None => inferred(network.map(&mut VaryVectors), images),
+        Some(_) => trained(network, images, &truth),
+        None => inferred(network.map(&mut VaryVectors), images, &truth.labels),
     };
     let values = |it: Tensor<1>| it.into_data().as_slice().expect("f32").to_vec();
     results.into_iter().map(|(name, tensor)| (name, values(tensor))).collect()
@@ -54,32 +54,29 @@ fn results(workload: Workload) -> Vec<(&'static str, Vec<f32>)> {
 
 type Results = Vec<(&'static str, Tensor<1>)>;
 
-fn trained(
-    network: Network,
-    mut optimizer: ModuleOptimizer,
-    images: Tensor<4>,
-    labels: Tensor<1, Int>,
-) -> Results {
+/// With plain gradient descent, since Adam's first update shows only the signs of the gradients.
+fn trained(network: Network, images: Tensor<4>, truth: &Truth) -> Results {
     let before = Parameters::of(&network);
-    let logits = network.forward(images);
-    let gradients = gradients(&network, logits.clone(), labels);
-    let network = optimizer.step(CHECKED_RATE, network, gradients);
+    let logits = network.forward(images, &truth.labels);
+    let gradients = GradientsParams::from_grads(truth.loss(logits.clone()).backward(), &network);
+    let network = SgdConfig::new().init().step(CHECKED_RATE, network, gradients);
     // This is where Burn settles the running statistics.
     drop(network.valid());
     let after = Parameters::of(&network);
     let change = |after, before| Tensor::cat(after, 0) - Tensor::cat(before, 0);
-    vec![
-        ("logits", flat(logits)),
-        ("updates", change(after.learned, before.learned)),
-        ("running statistics", change(after.running, before.running)),
-    ]
+    let mut results =
+        vec![("logits", flat(logits)), ("updates", change(after.learned, before.learned))];
+    if !after.running.is_empty() {
+        results.push(("running statistics", change(after.running, before.running)));
+    }
+    results
 }
 
-fn inferred(network: Network, images: Tensor<4>) -> Results {
+fn inferred(network: Network, images: Tensor<4>, labels: &Tensor<1, Int>) -> Results {
     let (device, batch) = (images.device(), images.dims()[0]);
-    let logits = flat(network.forward(images.clone()));
+    let logits = flat(network.forward(images.clone(), labels));
     let input = RefCell::new(images.clone().neg());
-    let mut graph = capture(&device, || network.forward(input.borrow().clone()));
+    let mut graph = capture(&device, || network.forward(input.borrow().clone(), labels));
     input.borrow_mut().inplace(|old| old.slice_assign(0..batch, images * 0.5));
     // SAFETY: the network and the input are alive, and only this thread uses them.
     let replayed = flat(unsafe { graph.replay() }.clone());

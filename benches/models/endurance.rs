@@ -24,8 +24,8 @@ pub fn endure(model: &Model, case: (Task, usize), dtype: DType, keys: &str) {
             workload.upload(images.clone());
             workload.step()
         };
-        let logits = (0..STEPS_PER_STRETCH).map(step).last().expect("a step");
-        is_finite &= logits.into_data().iter::<f32>().all(f32::is_finite);
+        let last = (0..STEPS_PER_STRETCH).map(step).last().expect("a step");
+        is_finite &= last.into_data().iter::<f32>().all(f32::is_finite);
         device.sync().expect("the steps succeed");
         let usage = device.memory_pool_usage().expect("the backend reports its memory");
         let on_device = [
@@ -44,7 +44,7 @@ pub fn endure(model: &Model, case: (Task, usize), dtype: DType, keys: &str) {
     let (on_device, resident): (Vec<_>, Vec<_>) = (1..=STRETCHES).map(stretch).unzip();
     assert_eq!(on_device, [on_device[0]; STRETCHES], "the device's memory is not flat");
     assert!(resident[STRETCHES - 1] < resident[1] + MOST_GROWTH_KIB, "the process has grown");
-    assert!(is_finite, "the logits are not finite");
+    assert!(is_finite, "the results are not finite");
     drop(workload);
     device.memory_cleanup();
 }

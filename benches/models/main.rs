@@ -15,6 +15,7 @@ use workload::{MODELS, Model, Task, Workload};
 
 const DTYPES: [(&str, DType); 3] =
     [("f32", DType::F32), ("f16", DType::F16), ("bf16", DType::BF16)];
+const BATCHES: [&str; 5] = ["1", "4", "8", "16", "64"];
 const WARM_UP_STEPS: usize = 7;
 const ROUNDS: usize = 7;
 const STEPS_PER_ROUND: usize = 5;
@@ -32,11 +33,12 @@ fn main() {
     let arguments = Command::new("models")
         .arg(list("models", &models, &models))
         .arg(list("tasks", &tasks, &tasks))
-        .arg(list("batches", &["1", "64"], &["1", "64"]))
+        .arg(list("batches", &BATCHES, &BATCHES))
         .arg(list("modes", &["eager", "graph"], &["eager", "graph"]))
         .arg(list("dtypes", &DTYPES.map(|it| it.0), &["f32", "bf16"]))
         .arg(switch("unchecked").help("Skip the comparison with fusion off"))
         .arg(switch("endure").help("Time nothing, and check that memory is flat over 10,000 steps"))
+        .arg(switch("explain").help("Print the launches of one more step"))
         .arg(switch("bench").hide(true))
         .get_matches();
 
@@ -63,7 +65,7 @@ fn main() {
                     chosen(&arguments, "modes").filter(|&it| it == "eager" || task == Task::Infer)
                 {
                     let Figures { ms, untuned_ms, first_s, settle_s, peak_mib, launches } =
-                        measure(model, case, dtype, mode);
+                        measure(model, case, dtype, mode, arguments.get_flag("explain"));
                     println!(
                         r#"{{{keys}, "mode": "{mode}", "ms": {ms:.3}, "untuned_ms": {untuned_ms:.3}, "first_s": {first_s:.1}, "settle_s": {settle_s:.1}, "peak_mib": {peak_mib}, "launches": {launches}}}"#
                     );
@@ -92,7 +94,13 @@ struct Figures {
     launches: u64,
 }
 
-fn measure(model: &Model, case: (Task, usize), dtype: DType, mode: &str) -> Figures {
+fn measure(
+    model: &Model,
+    case: (Task, usize),
+    dtype: DType,
+    mode: &str,
+    explains: bool,
+) -> Figures {
     let (device, handle) = device::open(dtype, |_| {});
     let mut workload = Workload::new(model, case, &device);
     device.sync().expect("the weights are drawn");
@@ -126,6 +134,12 @@ fn measure(model: &Model, case: (Task, usize), dtype: DType, mode: &str) -> Figu
     let peak_mib = handle.take_peak_memory() >> 20;
     for fallback in handle.stats().fallbacks {
         eprintln!("{} x {}: {}", fallback.count, fallback.op, fallback.reason);
+    }
+    if explains {
+        eprintln!(
+            "{}",
+            burn_miopen::explain(&device, || workload.step()).expect("the step succeeds").1
+        );
     }
     drop(workload);
     device.memory_cleanup();

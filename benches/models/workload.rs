@@ -3,12 +3,12 @@
 use burn::module::{Module, ModuleVisitor, Param};
 use burn::nn::loss::CrossEntropyLossConfig;
 use burn::optim::momentum::MomentumConfig;
-use burn::optim::{GradientsParams, ModuleOptimizer, SgdConfig};
+use burn::optim::{AdamWConfig, GradientsParams, ModuleOptimizer, SgdConfig};
 use burn::tensor::{DType, Device, Distribution, Int, Tensor, TensorData};
 
-use super::networks::Network;
-
-const LEARNING_RATE: f64 = 0.01;
+use super::networks::{
+    CausalAttention, Classifier, ConvNext, Decoder, Gpt, Network, Recurrent, Unet,
+};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Task {
@@ -16,46 +16,116 @@ pub enum Task {
     Infer,
 }
 
+/// What the output for one sample is compared with.
+#[derive(Clone, Copy)]
+enum Target {
+    /// This many rows, each with one of this many classes.
+    Classes(usize, usize),
+    /// This many numbers, by their mean squared error.
+    Values(usize),
+}
+
+#[derive(Clone, Copy)]
+enum Optimizer {
+    Sgd,
+    AdamW,
+}
+
 pub struct Model {
     pub name: &'static str,
     build: fn(&Device) -> Network,
-    image: [usize; 3],
-    classes: usize,
+    /// The shape of one sample.
+    input: [usize; 3],
+    target: Target,
+    optimizer: Optimizer,
     /// Each with its batch size.
     pub tasks: &'static [(Task, usize)],
 }
 
-const fn imagenet(
-    name: &'static str,
-    build: fn(&Device) -> Network,
-    tasks: &'static [(Task, usize)],
-) -> Model {
-    Model { name, build, image: [3, 224, 224], classes: 1000, tasks }
-}
+const IMAGENET: Model = Model {
+    name: "resnet50",
+    build: |device| Network::Classifier(Classifier::resnet50(device)),
+    input: [3, 224, 224],
+    target: Target::Classes(1, 1000),
+    optimizer: Optimizer::Sgd,
+    tasks: &[(Task::Train, 64), (Task::Infer, 64), (Task::Infer, 1)],
+};
+const ADAMW: Model = Model { optimizer: Optimizer::AdamW, tasks: &[(Task::Train, 64)], ..IMAGENET };
 
-pub const MODELS: [Model; 4] = [
-    imagenet(
-        "resnet50",
-        Network::resnet50,
-        &[(Task::Train, 64), (Task::Infer, 64), (Task::Infer, 1)],
-    ),
-    imagenet("vgg16", Network::vgg16, &[(Task::Infer, 64)]),
-    imagenet("mobilenet_v2", Network::mobilenet_v2, &[(Task::Train, 64), (Task::Infer, 64)]),
+pub const MODELS: [Model; 10] = [
+    IMAGENET,
+    Model {
+        name: "vgg16",
+        build: |device| Network::Classifier(Classifier::vgg16(device)),
+        tasks: &[(Task::Infer, 64)],
+        ..IMAGENET
+    },
+    Model {
+        name: "mobilenet_v2",
+        build: |device| Network::Classifier(Classifier::mobilenet_v2(device)),
+        tasks: &[(Task::Train, 64), (Task::Infer, 64)],
+        ..IMAGENET
+    },
     Model {
         name: "mnist",
-        build: Network::mnist,
-        image: [1, 28, 28],
-        classes: 10,
+        build: |device| Network::Classifier(Classifier::mnist(device)),
+        input: [1, 28, 28],
+        target: Target::Classes(1, 10),
         tasks: &[(Task::Train, 64)],
+        ..IMAGENET
+    },
+    Model {
+        name: "unet",
+        build: |device| Network::Unet(Unet::new(device)),
+        input: [3, 256, 256],
+        target: Target::Values(2 * 256 * 256),
+        tasks: &[(Task::Train, 16)],
+        ..ADAMW
+    },
+    Model { name: "convnext", build: |device| Network::ConvNext(ConvNext::new(device)), ..ADAMW },
+    Model {
+        name: "gpt2",
+        build: |device| Network::Gpt(Gpt::new(device)),
+        input: [1, 1024, 1],
+        target: Target::Classes(1024, 50304),
+        tasks: &[(Task::Train, 8), (Task::Infer, 8)],
+        ..ADAMW
+    },
+    Model {
+        name: "lstm",
+        build: |device| Network::Recurrent(Recurrent::new(device)),
+        input: [1, 128, 512],
+        target: Target::Classes(128, 100),
+        ..ADAMW
+    },
+    Model {
+        name: "attention",
+        build: |device| Network::CausalAttention(CausalAttention::new(device)),
+        input: [16, 4096, 64],
+        tasks: &[(Task::Infer, 4)],
+        ..ADAMW
+    },
+    Model {
+        name: "decode",
+        build: |device| Network::Decoder(Decoder::new(device)),
+        input: [1, 1, 2048],
+        tasks: &[(Task::Infer, 1)],
+        ..ADAMW
     },
 ];
 
 pub struct Workload {
     /// Taken only while the optimizer has it.
     pub network: Option<Network>,
-    pub optimizer: Option<ModuleOptimizer>,
+    /// With its learning rate.
+    pub optimizer: Option<(ModuleOptimizer, f64)>,
     pub images: Tensor<4>,
+    pub truth: Truth,
+}
+
+pub struct Truth {
     pub labels: Tensor<1, Int>,
+    values: Option<Tensor<2>>,
 }
 
 impl Workload {
@@ -66,18 +136,24 @@ impl Workload {
         let network = (model.build)(&device);
         // Burn draws a parameter when it is first used.
         Parameters::of(&network);
-        let [channels, height, width] = model.image;
-        let images = Tensor::random(
-            [batch, channels, height, width],
-            Distribution::Normal(0.0, 1.0),
-            &device,
-        );
-        let labels =
-            Tensor::random([batch], Distribution::Uniform(0.0, model.classes as f64), &device);
+        let ([channels, height, width], normal) = (model.input, Distribution::Normal(0.0, 1.0));
+        let images = Tensor::random([batch, channels, height, width], normal, &device);
+        let labels = |rows: usize, classes: usize| {
+            Tensor::random([batch * rows], Distribution::Uniform(0.0, classes as f64), &device)
+        };
+        let truth = match model.target {
+            Target::Classes(rows, classes) => Truth { labels: labels(rows, classes), values: None },
+            Target::Values(len) => Truth {
+                labels: labels(0, 1),
+                values: Some(Tensor::random([batch, len], normal, &device)),
+            },
+        };
         let momentum = MomentumConfig::new().with_momentum(0.9).with_dampening(0.0);
-        let optimizer =
-            (task == Task::Train).then(|| SgdConfig::new().with_momentum(Some(momentum)).init());
-        Self { network: Some(network), optimizer, images, labels }
+        let optimizer = (task == Task::Train).then(|| match model.optimizer {
+            Optimizer::Sgd => (SgdConfig::new().with_momentum(Some(momentum)).init(), 0.01),
+            Optimizer::AdamW => (AdamWConfig::new().init(), 1e-4),
+        });
+        Self { network: Some(network), optimizer, images, truth }
     }
 
     pub fn images(&self) -> TensorData {
@@ -88,24 +164,31 @@ impl Workload {
         self.images = Tensor::from_data(images, &self.images.device());
     }
 
-    /// Gives the logits. Work whose result nobody holds is dropped, so the caller keeps them.
-    pub fn step(&mut self) -> Tensor<2> {
+    /// Gives the loss, or else the output. Work whose result nobody holds is dropped, so the caller
+    /// keeps it.
+    pub fn step(&mut self) -> Tensor<1> {
         let network = self.network.take().expect("no step is in progress");
-        let logits = network.forward(self.images.clone());
-        self.network = Some(match &mut self.optimizer {
-            Some(optimizer) => {
-                let gradients = gradients(&network, logits.clone(), self.labels.clone());
-                optimizer.step(LEARNING_RATE, network, gradients)
-            }
-            None => network,
-        });
-        logits.without_autodiff()
+        let output = network.forward(self.images.clone(), &self.truth.labels);
+        let Some((optimizer, rate)) = &mut self.optimizer else {
+            self.network = Some(network);
+            return output.flatten(0, 1);
+        };
+        let loss = self.truth.loss(output);
+        let gradients = GradientsParams::from_grads(loss.backward(), &network);
+        self.network = Some(optimizer.step(*rate, network, gradients));
+        loss.without_autodiff()
     }
 }
 
-pub fn gradients(network: &Network, logits: Tensor<2>, labels: Tensor<1, Int>) -> GradientsParams {
-    let loss = CrossEntropyLossConfig::new().init(&logits.device()).forward(logits, labels);
-    GradientsParams::from_grads(loss.backward(), network)
+impl Truth {
+    pub fn loss(&self, output: Tensor<2>) -> Tensor<1> {
+        match &self.values {
+            Some(values) => (output - values.clone()).square().mean(),
+            None => CrossEntropyLossConfig::new()
+                .init(&output.device())
+                .forward(output, self.labels.clone()),
+        }
+    }
 }
 
 pub fn flat<const D: usize>(tensor: Tensor<D>) -> Tensor<1> {

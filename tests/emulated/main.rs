@@ -8,7 +8,7 @@ mod layers;
 #[path = "../conformance/endurance/model.rs"]
 mod model;
 
-#[path = "../../benches/models/networks.rs"]
+#[path = "../../benches/models/networks/mod.rs"]
 mod networks;
 #[path = "../../benches/models/workload.rs"]
 #[expect(dead_code, reason = "the benchmark uses the rest")]

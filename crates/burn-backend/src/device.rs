@@ -8,7 +8,7 @@ use burn_miopen_core::platform::{self, Properties, RawStream};
 use burn_miopen_core::{Device, Error, Result, Settings, Stats};
 use parking_lot::Mutex;
 
-use crate::graph::Engine;
+use crate::exec::Engine;
 
 /// The most devices of a platform. Private devices take the slots after them.
 const PLATFORM_SLOTS: usize = 256;

@@ -1,4 +1,6 @@
-//! The Burn backend of `burn-miopen`: a deferred tensor, the fusion pass, and Burn's op traits.
+//! The Burn backend of `burn-miopen`: a deferred tensor, its compiler, and Burn's op traits.
+//!
+//! Imports point one way: `ir` ← `passes` ← `exec` ← `ops` ← `traits`.
 //!
 //! This crate is an implementation detail of `burn-miopen` and promises no stable interface.
 
@@ -7,10 +9,10 @@
 
 mod convert;
 mod device;
-mod explain;
-mod fusion;
-mod graph;
+mod exec;
+mod ir;
 mod ops;
+mod passes;
 mod profile;
 mod quantized;
 mod tensor;

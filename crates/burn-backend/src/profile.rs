@@ -7,7 +7,7 @@ use burn_backend::{ProfileDuration, ProfileTicks, ProfileToken};
 use burn_miopen_core::platform::Event;
 use burn_miopen_core::{Error, Result};
 
-use crate::graph::Engine;
+use crate::exec::Engine;
 
 /// The open windows of a device.
 #[derive(Default)]

@@ -6,7 +6,7 @@ use burn_backend::{DType, Shape, TensorMetadata};
 use burn_miopen_core as core;
 
 use crate::MiopenDevice;
-use crate::graph::{Engine, Node};
+use crate::exec::{Engine, Node};
 
 /// A float, integer or boolean tensor, whose value may not have been computed yet.
 #[derive(Clone)]

@@ -190,7 +190,17 @@ impl Device {
     pub fn download(&self, tensor: &Tensor, bytes: &mut [u8]) -> Result<()> {
         self.recordings.note_download();
         tune::end_pass();
-        self.fetch(tensor, bytes)
+        self.fetch(tensor, bytes)?;
+        if tensor.has_unsigned_zeros() {
+            for element in bytes.chunks_exact_mut(tensor.dtype().size()) {
+                if let [low @ .., sign @ 0x80] = element
+                    && low.iter().all(|&byte| byte == 0)
+                {
+                    *sign = 0;
+                }
+            }
+        }
+        Ok(())
     }
 
     /// [`Self::download`], of something on which no captured work depends.

@@ -50,6 +50,11 @@ impl Number {
         }
     }
 
+    /// Whether it is zero, and not negative zero.
+    pub fn is_zero(self) -> bool {
+        self.bits == 0
+    }
+
     pub(crate) fn bits(self) -> u64 {
         self.bits
     }

@@ -34,6 +34,7 @@ impl Device {
         if tensor.is_empty() {
             return Ok(moved);
         }
+        moved.inherit_unsigned_zeros(tensor);
         let detour = if self.properties().platform != receiver.properties().platform {
             let flat = |tensor: &Tensor| {
                 let start = tensor.layout().offset();

@@ -1,6 +1,7 @@
 //! A typed view of device memory.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use crate::memory::Buffer;
 use crate::platform::{DevicePtr, OPERAND_ALIGNMENT};
@@ -79,10 +80,33 @@ impl Tensor {
 
     /// Whether the elements may be overwritten: nothing else sees them, and none is repeated.
     pub fn is_writable(&self) -> bool {
-        Arc::strong_count(&self.0) == 1
-            && Arc::strong_count(&self.0.buffer) == 1
+        self.owners() == 1
+            && !self.has_unsigned_zeros()
             && self.len() == self.buffer_len()
             && self.0.layout.is_dense()
+    }
+
+    /// Its clones, itself included, and the other views of its buffer.
+    pub fn owners(&self) -> usize {
+        Arc::strong_count(&self.0) + Arc::strong_count(&self.0.buffer) - 1
+    }
+
+    /// Whether a -0.0 in its memory stands for 0.0, as in the result of a vendor's relu. Products
+    /// ignore the sign, and generated kernels and reads clear it.
+    pub fn has_unsigned_zeros(&self) -> bool {
+        self.0.buffer.has_unsigned_zeros.load(Relaxed)
+    }
+
+    /// Makes [`Self::has_unsigned_zeros`] true of a new result, and of all its views.
+    pub(crate) fn mark_unsigned_zeros(&self) {
+        self.0.buffer.has_unsigned_zeros.store(true, Relaxed);
+    }
+
+    /// The same, if this new result took its zeros bit for bit from such a `source`.
+    pub fn inherit_unsigned_zeros(&self, source: &Self) {
+        if source.has_unsigned_zeros() {
+            self.mark_unsigned_zeros();
+        }
     }
 
     /// Whether both are views of one buffer.

@@ -3,12 +3,13 @@
 use burn_backend::TensorMetadata;
 use burn_backend::ops::AttentionModuleOptions;
 use burn_miopen_core::broadcast;
-use burn_miopen_core::ops::attention::Attention;
+use burn_miopen_core::platform::Real;
 
 use super::check_shape;
 use super::types::{check_alike, check_parameters};
 use crate::MiopenTensor;
-use crate::graph::defer_list;
+use crate::exec::defer;
+use crate::ir::External;
 
 const OP: &str = "attention";
 
@@ -42,19 +43,14 @@ pub(crate) fn attention(
         }
     }
 
-    let (dtype, masked, biased) = (query.dtype(), mask.is_some(), bias.is_some());
+    let op = External::Attention {
+        is_masked: mask.is_some(),
+        is_biased: bias.is_some(),
+        is_causal: options.is_causal,
+        scale: Real::new(options.scale.unwrap_or(1.0 / (depth as f64).sqrt())),
+        softcap: options.softcap.map(Real::new),
+    };
+    let dtype = query.dtype();
     let inputs: Vec<_> = [query, key, value].into_iter().chain(mask).chain(bias).collect();
-    defer_list(OP, inputs, [batch, heads, queries, width], dtype, move |cx, inputs| {
-        let attention = Attention {
-            query: &inputs[0],
-            key: &inputs[1],
-            value: &inputs[2],
-            mask: inputs.get(3).filter(|_| masked),
-            bias: inputs.last().filter(|_| biased),
-            scale: options.scale.unwrap_or(1.0 / (depth as f64).sqrt()),
-            softcap: options.softcap,
-            causal: options.is_causal,
-        };
-        attention.run(cx)
-    })
+    defer(OP, op, inputs, [batch, heads, queries, width], dtype)
 }

@@ -1,19 +1,21 @@
 //! Batch norm.
 
-use std::iter::{once, repeat_n};
+use std::iter::repeat_n;
 use std::sync::Arc;
 
 use burn_backend::ops::{BatchNormTrain, BatchNormTrainBackward};
 use burn_backend::{DType, Shape, TensorMetadata};
 use burn_miopen_core::ops::batch_norm::{self as kernel, Saved};
-use burn_miopen_core::{Function, Number, Tensors, Winner};
+use burn_miopen_core::ops::reduce::Reduction;
+use burn_miopen_core::platform::Real;
+use burn_miopen_core::{Dims, Function, Number, Winner};
 
-use super::map::{binary, cast, map};
+use super::map::{binary, cast, map, with_scalar};
 use super::types::{check_alike, check_parameters};
-use super::view::{check_per_channel, per_channel};
+use super::view::{check_per_channel, per_channel, reshape};
 use crate::convert::storage;
-use crate::fusion::{Norm, Origin};
-use crate::graph::{Op, defer_parts, record_parts};
+use crate::exec::{Norm, Origin, defer, defer_parts};
+use crate::ir::{External, Op};
 use crate::{Miopen, MiopenTensor};
 
 /// `statistics` are scale, shift, mean and variance. As a map, this can join a convolution's
@@ -40,18 +42,14 @@ pub(crate) fn train(inputs: [MiopenTensor; 3], epsilon: f64) -> BatchNormTrain<M
     let (x, scale, winner) = (x.clone(), Arc::downgrade(&vectors[0].node), winner(x, epsilon));
     let saved = (Shape::from(kernel::per_channel(x.dims()).as_slice()), precise(x.dtype()));
     let moments = repeat_n(statistic, 2).chain(repeat_n(saved, 4));
-    let mut parts = match winner {
-        Winner::Vendor => {
-            let results = once((x.shape(), x.dtype())).chain(moments);
-            record_parts(name, Op::TrainingNorm { epsilon }, inputs, results)
-        }
-        _ => defer_parts(name, inputs, moments, move |cx, inputs| {
-            let moments = kernel::moments(cx, [&inputs[0], &inputs[1], &inputs[2]], epsilon)?;
-            Ok(moments.into_parts().collect())
-        }),
-    }
-    .into_iter();
-    let mut next = || parts.next().expect("one part per result");
+    let (op, output) = match winner {
+        Winner::Vendor => (
+            Op::TrainingNorm { epsilon: Real::new(epsilon), rectifies: false },
+            Some((x.shape(), x.dtype())),
+        ),
+        _ => (External::NormMoments { epsilon: Real::new(epsilon) }.into(), None),
+    };
+    let mut next = defer_parts(name, op, inputs, output.into_iter().chain(moments));
     let output = (winner == Winner::Vendor).then(&mut next);
     let (mean, variance, saved) = (next(), next(), std::array::from_fn(|_| next()));
     let output = output.unwrap_or_else(|| standardize(&x, &saved));
@@ -83,12 +81,13 @@ pub(crate) fn backward(inputs: [MiopenTensor; 5], epsilon: f64) -> BatchNormTrai
             let vector = (Shape::new([x.dims()[1]]), precise(x.dtype()));
             let results = [(x.shape(), x.dtype()), vector.clone(), vector];
             let inputs: Vec<_> = [x, grad].into_iter().chain(saved).chain(output).collect();
-            let mut parts = defer_parts(name, inputs, results, move |cx, inputs| {
-                let saved = std::array::from_fn(|index| &inputs[2 + index]);
-                kernel::backward(cx, [&inputs[0], &inputs[1]], saved, inputs.get(6), epsilon)
-                    .map(Tensors::from_iter)
-            });
-            [parts.remove(0), cast(parts.remove(0), parameter), cast(parts.remove(0), parameter)]
+            let mut next = defer_parts(
+                name,
+                External::NormGradient { epsilon: Real::new(epsilon) },
+                inputs,
+                results,
+            );
+            [next(), cast(next(), parameter), cast(next(), parameter)]
         }
         _ => backward_in_maps(x, grad, saved, output.is_some(), parameter),
     };
@@ -112,12 +111,20 @@ fn backward_in_maps(
     let summed = gated();
     let operands = [summed.clone(), x.clone(), center.clone(), inv_std.clone()];
     let terms = [summed, map(Function::NormProjection, operands, &[], wide)];
-    let (sum, mean) = ((Shape::new([x.dims()[1]]), parameter), (center.shape(), wide));
-    let (op, results) =
-        (Op::ChannelSums(storage(parameter)), [sum.clone(), sum, mean.clone(), mean]);
-    let mut parts = record_parts("batch_norm_train_backward", op, terms, results).into_iter();
-    let [beta_grad, gamma_grad, level, slope] =
-        std::array::from_fn(|_| parts.next().expect("one part per result"));
+    let axes: Dims = (0..x.rank()).filter(|&axis| axis != 1).collect();
+    let count = axes.iter().map(|&axis| x.dims()[axis]).product::<usize>() as f64;
+    let sums = terms.map(|it| {
+        defer(
+            "batch_norm_train_backward",
+            Op::Reduce(Reduction::Sum, axes.clone()),
+            [it],
+            center.shape(),
+            wide,
+        )
+    });
+    let [beta_grad, gamma_grad] =
+        sums.clone().map(|it| reshape(cast(it, parameter), [x.dims()[1]]));
+    let [level, slope] = sums.map(|it| with_scalar(Function::Div, it, count.into()));
     let operands = [gated(), x.clone(), center, inv_std, scale, level, slope];
     [map(Function::NormGradient, operands, &[], x.dtype()), gamma_grad, beta_grad]
 }

@@ -1,12 +1,11 @@
 //! What a mask selects. The shape of the result depends on the data, so these wait for its size.
 
 use burn_backend::{DType, IntDType, TensorMetadata};
-use burn_miopen_core::ops::compact as kernel;
 
 use super::{data, view};
 use crate::MiopenTensor;
-use crate::convert::storage;
-use crate::graph::defer;
+use crate::exec::defer;
+use crate::ir::External;
 
 pub(crate) fn mask_select(x: MiopenTensor, mask: MiopenTensor) -> MiopenTensor {
     assert!(
@@ -17,26 +16,26 @@ pub(crate) fn mask_select(x: MiopenTensor, mask: MiopenTensor) -> MiopenTensor {
     );
     let (counts, count) = count("mask_select", mask);
     let dtype = x.dtype();
-    defer("mask_select", [x, counts], [count], dtype, move |cx, [x, counts]| {
-        kernel::mask_select(cx, &x, &counts, count)
-    })
+    defer("mask_select", External::MaskSelect, [x, counts], [count], dtype)
 }
 
 pub(crate) fn argwhere(mask: MiopenTensor, dtype: IntDType) -> MiopenTensor {
     let shape = mask.shape();
     let (counts, count) = count("argwhere", mask);
-    defer("argwhere", [counts], [count, shape.len()], dtype, move |cx, [counts]| {
-        kernel::argwhere(cx, shape.as_slice(), &counts, count, storage(dtype))
-    })
+    defer(
+        "argwhere",
+        External::Argwhere(shape.as_slice().into()),
+        [counts],
+        [count, shape.len()],
+        dtype,
+    )
 }
 
 /// The running counts of a mask, and the last of them.
 fn count(name: &'static str, mask: MiopenTensor) -> (MiopenTensor, usize) {
     let len = mask.shape().num_elements();
     let dtype = if u32::try_from(len).is_ok() { DType::U32 } else { DType::U64 };
-    let counts = defer(name, [mask], [len], dtype, move |cx, [mask]| {
-        kernel::running_counts(cx, &mask, storage(dtype))
-    });
+    let counts = defer(name, External::RunningCounts, [mask], [len], dtype);
     if len == 0 {
         return (counts, 0);
     }

@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use burn_backend::ops::{ConvOptions, ConvTransposeOptions, FloatTensorOps};
 use burn_backend::{Shape, TensorMetadata};
-use burn_miopen_core::ops::convolution::{Geometry, convolve};
+use burn_miopen_core::ops::convolution::Geometry;
 use burn_miopen_core::platform::Direction;
 use burn_miopen_core::{Dims, Function};
 
 use super::types::check_alike;
 use super::{map, view};
-use crate::graph::{Op, defer, record};
+use crate::exec::defer;
+use crate::ir::Op;
 use crate::{Miopen, MiopenTensor};
 
 pub(crate) fn forward<const N: usize>(
@@ -21,16 +22,7 @@ pub(crate) fn forward<const N: usize>(
 ) -> MiopenTensor {
     check_alike("convolution", [&x, &weight].into_iter().chain(&bias));
     let geometry = plain(x.dims(), weight.dims(), options);
-    let (shape, dtype) = (Shape::from(geometry.output.as_slice()), x.dtype());
-    let output = record(
-        "convolution",
-        x.engine(),
-        Op::Convolution(Arc::new(geometry)),
-        [x, weight],
-        shape,
-        dtype,
-    );
-    add_bias(output, bias)
+    add_bias(run(geometry, Direction::Forward, [x, weight]), bias)
 }
 
 pub(crate) fn x_backward<const N: usize>(
@@ -91,7 +83,7 @@ pub(crate) fn transposed_weight_backward<const N: usize>(
     run(mirrored(x.dims(), weight.dims(), options), Direction::BackwardWeight, [grad, x])
 }
 
-/// As a map of its own, a bias argument looks to the fusion pass like a separate addition.
+/// As a map of its own, a bias argument looks to the passes like a separate addition.
 fn add_bias(output: MiopenTensor, bias: Option<MiopenTensor>) -> MiopenTensor {
     let Some(bias) = bias else { return output };
     let bias = view::per_channel("convolution bias", bias, output.dims());
@@ -114,9 +106,7 @@ fn run(geometry: Geometry, direction: Direction, given: [MiopenTensor; 2]) -> Mi
         );
     }
     let (shape, dtype) = (Shape::from(result.as_slice()), given[0].dtype());
-    defer(name, given, shape, dtype, move |cx, given| {
-        convolve(cx, &geometry, direction, given.each_ref())
-    })
+    defer(name, Op::Convolution(Arc::new(geometry), direction), given, shape, dtype)
 }
 
 /// The span of the dilated kernel along a spatial axis.

@@ -1,12 +1,11 @@
 //! The connectionist temporal classification loss.
 
 use burn_backend::TensorMetadata;
-use burn_miopen_core::Tensor;
-use burn_miopen_core::ops::ctc::Ctc;
 
 use super::check_shape;
 use crate::MiopenTensor;
-use crate::graph::defer;
+use crate::exec::defer;
+use crate::ir::External;
 
 pub(crate) fn ctc_loss(
     log_probs: MiopenTensor,
@@ -17,7 +16,7 @@ pub(crate) fn ctc_loss(
 ) -> MiopenTensor {
     let inputs = [log_probs, targets, input_lengths, target_lengths];
     let (batch, dtype) = (checked_batch("ctc_loss", &inputs, blank), inputs[0].dtype());
-    defer("ctc_loss", inputs, [batch], dtype, move |cx, inputs| ctc(&inputs, blank).loss(cx))
+    defer("ctc_loss", External::Ctc { blank }, inputs, [batch], dtype)
 }
 
 pub(crate) fn ctc_loss_backward(
@@ -32,7 +31,7 @@ pub(crate) fn ctc_loss_backward(
     let (shape, dtype) = (log_probs.shape(), log_probs.dtype());
     let inputs = [log_probs, targets, input_lengths, target_lengths, grad];
     check_shape(OP, "gradient", &inputs[4], &[checked_batch(OP, &inputs, blank)]);
-    defer(OP, inputs, shape, dtype, move |cx, inputs| ctc(&inputs, blank).gradient(cx, &inputs[4]))
+    defer(OP, External::CtcGradient { blank }, inputs, shape, dtype)
 }
 
 fn checked_batch(op: &str, inputs: &[MiopenTensor], blank: usize) -> usize {
@@ -42,9 +41,4 @@ fn checked_batch(op: &str, inputs: &[MiopenTensor], blank: usize) -> usize {
     check_shape(op, "input lengths", &inputs[2], &[batch]);
     check_shape(op, "target lengths", &inputs[3], &[batch]);
     batch
-}
-
-fn ctc(inputs: &[Tensor], blank: usize) -> Ctc<'_> {
-    let [log_probs, targets, input_lengths, target_lengths] = [0, 1, 2, 3].map(|at| &inputs[at]);
-    Ctc { log_probs, targets, input_lengths, target_lengths, blank }
 }

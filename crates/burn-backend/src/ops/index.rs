@@ -4,12 +4,11 @@ use std::ops::Range;
 
 use burn_backend::{IntDType, TensorMetadata};
 use burn_miopen_core::Dims;
-use burn_miopen_core::ops::arange as range_kernel;
-use burn_miopen_core::ops::index::{self as kernel, Indexing, Update};
+use burn_miopen_core::ops::index::{Indexing, Update};
 use burn_std::IndexingUpdateOp;
 
-use crate::convert::storage;
-use crate::graph::{create, defer};
+use crate::exec::{Operation, defer};
+use crate::ir::{External, Op};
 use crate::{MiopenDevice, MiopenTensor};
 
 pub(crate) fn gather(axis: usize, x: MiopenTensor, indices: MiopenTensor) -> MiopenTensor {
@@ -62,10 +61,13 @@ pub(crate) fn arange(
     assert!(step > 0, "arange: the step must not be zero");
     let (first, step) = (range.start, step as u64);
     let len = if range.is_empty() { 0 } else { range.end.abs_diff(first).div_ceil(step) as usize };
-    device.engine().lane().script.note((first, step, len));
-    create("arange", device.engine(), [len], dtype, move |cx| {
-        range_kernel::arange(cx, first, step, len, storage(dtype))
-    })
+    device.engine().note_argument((first, step, len));
+    Operation { name: "arange", op: External::Arange { first, step }.into(), scalars: &[] }.record(
+        device.engine(),
+        [],
+        [len].into(),
+        dtype.into(),
+    )
 }
 
 fn read(
@@ -75,9 +77,7 @@ fn read(
     indices: MiopenTensor,
 ) -> MiopenTensor {
     let (shape, dtype) = (packed_shape(op, indexing, x.dims(), indices.dims()), x.dtype());
-    defer(op, [x, indices], shape.as_slice(), dtype, move |cx, [x, indices]| {
-        kernel::gather(cx, indexing, &x, &indices)
-    })
+    defer(op, Op::Gather(indexing), [x, indices], shape.as_slice(), dtype)
 }
 
 fn write(
@@ -102,9 +102,7 @@ fn write(
         IndexingUpdateOp::Max => Update::Max,
     };
     let (shape, dtype) = (x.shape(), x.dtype());
-    defer(op, operands, shape, dtype, move |cx, [x, indices, values]| {
-        kernel::scatter(cx, (indexing, update), x, &indices, &values)
-    })
+    defer(op, Op::Scatter(indexing, update), operands, shape, dtype)
 }
 
 /// The shape of what the indices point at. Panics if they do not suit the tensor.

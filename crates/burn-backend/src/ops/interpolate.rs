@@ -4,11 +4,12 @@ use burn_backend::TensorMetadata;
 use burn_backend::ops::{
     GridSampleOptions, GridSamplePaddingMode, InterpolateMode, InterpolateOptions,
 };
-use burn_miopen_core::ops::resample::{self as kernel, Filter, Outside, Resizing, Sampling};
+use burn_miopen_core::ops::resample::{Filter, Outside, Resizing, Sampling};
 
 use super::check_shape;
 use crate::MiopenTensor;
-use crate::graph::defer;
+use crate::exec::defer;
+use crate::ir::External;
 
 pub(crate) fn interpolate(
     x: MiopenTensor,
@@ -17,7 +18,7 @@ pub(crate) fn interpolate(
 ) -> MiopenTensor {
     let (shape, dtype, how) =
         (resized_shape("interpolate", &x, size), x.dtype(), resizing(options));
-    defer("interpolate", [x], shape, dtype, move |cx, [x]| kernel::resize(cx, &x, &shape, how))
+    defer("interpolate", External::Resize(how), [x], shape, dtype)
 }
 
 pub(crate) fn interpolate_backward(
@@ -29,9 +30,7 @@ pub(crate) fn interpolate_backward(
     const OP: &str = "interpolate_backward";
     check_shape(OP, "gradient", &grad, &resized_shape(OP, &x, size));
     let (shape, dtype, how) = (x.shape(), x.dtype(), resizing(options));
-    defer(OP, [x, grad], shape, dtype, move |cx, [x, grad]| {
-        kernel::resize_gradient(cx, &x, &grad, how)
-    })
+    defer(OP, External::ResizeGradient(how), [x, grad], shape, dtype)
 }
 
 fn resized_shape(op: &str, x: &MiopenTensor, [rows, columns]: [usize; 2]) -> [usize; 4] {
@@ -77,7 +76,5 @@ pub(crate) fn grid_sample_2d(
     );
     let (dtype, how) =
         (x.dtype(), Sampling { bilinear, outside, align_corners: options.align_corners });
-    defer(OP, [x, grid], [batch, channels, rows, columns], dtype, move |cx, [x, grid]| {
-        kernel::sample_grid(cx, &x, &grid, how)
-    })
+    defer(OP, External::SampleGrid(how), [x, grid], [batch, channels, rows, columns], dtype)
 }

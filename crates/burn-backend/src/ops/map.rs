@@ -1,15 +1,14 @@
-//! Elementwise operations, which the fusion pass can chain.
+//! Elementwise operations, which the passes can chain.
 
 use std::sync::Arc;
 
 use burn_backend::{DType, Scalar, Shape, TensorMetadata};
 use burn_miopen_core::{self as core, Dims, Function, Number, broadcast};
-use smallvec::SmallVec;
 
 use super::types::unify;
 use crate::convert::{number, storage};
-use crate::fusion::Origin;
-use crate::graph::{Map, Op, Rectified, record};
+use crate::exec::{Operation, Origin, Rectified};
+use crate::ir::Op;
 use crate::{MiopenDevice, MiopenTensor};
 
 /// A function of tensors, which broadcast, and then of scalars.
@@ -26,8 +25,12 @@ pub(crate) fn map<const N: usize>(
             panic!("{name}: shapes {shape:?} and {:?} do not broadcast", input.dims())
         });
     }
-    let op = Op::Map(Map { function, scalars: SmallVec::from_slice(scalars) });
-    record(name, inputs[0].engine(), op, inputs, Shape::new_raw(shape), dtype.into())
+    Operation { name, op: Op::Map(function), scalars }.record(
+        inputs[0].engine(),
+        inputs,
+        Shape::new_raw(shape),
+        dtype.into(),
+    )
 }
 
 pub(crate) fn full(
@@ -37,11 +40,9 @@ pub(crate) fn full(
     dtype: impl Into<DType>,
 ) -> MiopenTensor {
     let dtype = dtype.into();
-    let scalars = [number(value, storage(dtype))].as_slice().into();
-    record(
-        "full",
+    let scalars = &[number(value, storage(dtype))];
+    Operation { name: "full", op: Op::Map(Function::Cast), scalars }.record(
         device.engine(),
-        Op::Map(Map { function: Function::Cast, scalars }),
         [],
         shape,
         dtype,

@@ -7,7 +7,8 @@ use burn_miopen_core::ops::matmul as kernel;
 use super::map::binary;
 use super::{types, view};
 use crate::MiopenTensor;
-use crate::graph::defer;
+use crate::exec::defer;
+use crate::ir::Op;
 
 pub(crate) fn matmul(lhs: MiopenTensor, rhs: MiopenTensor) -> MiopenTensor {
     let shape = kernel::output_shape(lhs.dims(), rhs.dims())
@@ -15,9 +16,7 @@ pub(crate) fn matmul(lhs: MiopenTensor, rhs: MiopenTensor) -> MiopenTensor {
     let mut operands = [lhs, rhs];
     types::unify("matmul", &mut operands);
     let dtype = operands[0].dtype();
-    defer("matmul", operands, shape.as_slice(), dtype, |cx, [lhs, rhs]| {
-        kernel::matmul(cx, &lhs, &rhs)
-    })
+    defer("matmul", Op::Matmul, operands, shape.as_slice(), dtype)
 }
 
 pub(crate) fn cross(lhs: MiopenTensor, rhs: MiopenTensor, axis: usize) -> MiopenTensor {

@@ -2,12 +2,12 @@
 
 use burn_backend::ops::{MaxPool2dBackward, MaxPool2dWithIndices, UnfoldOptions};
 use burn_backend::{DType, IntDType, Shape, TensorMetadata};
-use burn_miopen_core::ops::pool::{self as kernel, Averaging, Window};
+use burn_miopen_core::ops::pool::{Averaging, Window};
 
 use super::check_shape;
 use crate::convert::storage;
-use crate::fusion::Origin;
-use crate::graph::{defer, defer_many};
+use crate::exec::{Origin, defer, defer_parts};
+use crate::ir::External;
 use crate::{Miopen, MiopenTensor};
 
 pub(crate) fn avg_pool2d(
@@ -51,9 +51,7 @@ pub(crate) fn adaptive_avg_pool_backward(x: MiopenTensor, grad: MiopenTensor) ->
 
 fn average(op: &'static str, x: MiopenTensor, averaging: Averaging, shape: Shape) -> MiopenTensor {
     let dtype = x.dtype();
-    defer(op, [x], shape.clone(), dtype, move |cx, [x]| {
-        kernel::average_pool(cx, &x, &averaging, shape.as_slice())
-    })
+    defer(op, External::AveragePool(averaging), [x], shape, dtype)
 }
 
 fn average_backward(
@@ -63,9 +61,7 @@ fn average_backward(
     averaging: Averaging,
 ) -> MiopenTensor {
     let (shape, dtype) = (x.shape(), x.dtype());
-    defer(op, [x, grad], shape, dtype, move |cx, [x, grad]| {
-        kernel::average_pool_gradient(cx, &x, &averaging, &grad)
-    })
+    defer(op, External::AveragePoolGradient(averaging), [x, grad], shape, dtype)
 }
 
 pub(crate) fn max_pool2d(
@@ -78,9 +74,7 @@ pub(crate) fn max_pool2d(
 ) -> MiopenTensor {
     let window = Window { size, stride, padding, dilation };
     let (shape, dtype) = (pooled_shape("max_pool2d", &x, &window, ceil_mode), x.dtype());
-    defer("max_pool2d", [x], shape, dtype, move |cx, [x]| {
-        Ok(kernel::max_pool(cx, &x, &window, &shape, None)?.remove(0))
-    })
+    defer("max_pool2d", External::MaxPool(window, None), [x], shape, dtype)
 }
 
 pub(crate) fn max_pool2d_with_indices(
@@ -105,10 +99,8 @@ pub(crate) fn max_pool2d_with_indices(
 
     let origin = Origin::Winners(Box::new((window, [x.dims()[2], x.dims()[3]])));
     let results = [x.dtype(), DType::from(dtype)].map(|dtype| (Shape::from(shape), dtype));
-    let [output, indices] = defer_many(OP, [x], results, move |cx, [x]| {
-        let mut results = kernel::max_pool(cx, &x, &window, &shape, Some(index))?;
-        Ok([results.remove(0), results.remove(0)])
-    });
+    let mut next = defer_parts(OP, External::MaxPool(window, Some(index)), [x], results);
+    let (output, indices) = (next(), next());
     indices.mark(origin);
     MaxPool2dWithIndices::new(output, indices)
 }
@@ -130,10 +122,14 @@ pub(crate) fn max_pool2d_with_indices_backward(
     check_shape(OP, "gradient", &grad, &pooled);
     check_shape(OP, "indices", &indices, &pooled);
     let (shape, dtype) = (x.shape(), x.dtype());
-    let is_known = matches!(indices.origin(), Some(Origin::Winners(of)) if **of == (window, [x.dims()[2], x.dims()[3]]));
-    MaxPool2dBackward::new(defer(OP, [x, grad, indices], shape, dtype, move |cx, [x, grad, at]| {
-        kernel::max_pool_gradient(cx, &x, &window, &grad, &at, is_known)
-    }))
+    let is_checked = matches!(indices.origin(), Some(Origin::Winners(of)) if **of == (window, [x.dims()[2], x.dims()[3]]));
+    MaxPool2dBackward::new(defer(
+        OP,
+        External::MaxPoolGradient { window, is_checked },
+        [x, grad, indices],
+        shape,
+        dtype,
+    ))
 }
 
 /// Burn's default convolves with a one-hot weight that grows with the square of the channels.
@@ -142,9 +138,7 @@ pub(crate) fn unfold4d(x: MiopenTensor, size: [usize; 2], options: UnfoldOptions
     let window = Window { size, stride, padding, dilation };
     let [batch, channels, rows, columns] = pooled_shape("unfold4d", &x, &window, false);
     let (shape, dtype) = ([batch, channels * size[0] * size[1], rows * columns], x.dtype());
-    defer("unfold4d", [x], shape, dtype, move |cx, [x]| {
-        kernel::unfold(cx, &x, &window, [rows, columns])
-    })
+    defer("unfold4d", External::Unfold(window, [rows, columns]), [x], shape, dtype)
 }
 
 /// The shape of `x` with one position for each window.

@@ -1,13 +1,14 @@
 //! Reductions, and the positions of extremes.
 
 use burn_backend::{BoolDType, DType, IntDType, Shape, TensorMetadata};
-use burn_miopen_core::Dims;
-use burn_miopen_core::ops::reduce as kernel;
 pub(crate) use burn_miopen_core::ops::reduce::{Extreme, Reduction};
+use burn_miopen_core::{Dims, Function};
 
+use super::map::map;
 use crate::MiopenTensor;
 use crate::convert::storage;
-use crate::graph::{defer, defer_many};
+use crate::exec::{Origin, defer, defer_parts};
+use crate::ir::{External, Op};
 
 /// Burn names no type for positions in an integer tensor, whose own may be too narrow for them.
 pub(super) const INT_POSITIONS: IntDType = IntDType::I64;
@@ -54,10 +55,7 @@ pub(crate) fn position(
         Extreme::Max => "argmax",
         Extreme::Min => "argmin",
     };
-    let shape = reduced_shape(name, &x, &[axis], false);
-    defer(name, [x], shape, dtype, move |cx, [x]| {
-        Ok(kernel::locate(cx, extreme, &x, axis, storage(dtype))?.1)
-    })
+    locate(name, x, axis, dtype, extreme).1
 }
 
 pub(crate) fn with_position(
@@ -70,12 +68,22 @@ pub(crate) fn with_position(
         Extreme::Max => "max_dim_with_indices",
         Extreme::Min => "min_dim_with_indices",
     };
+    locate(name, x, axis, dtype, extreme)
+}
+
+fn locate(
+    name: &'static str,
+    x: MiopenTensor,
+    axis: usize,
+    dtype: IntDType,
+    extreme: Extreme,
+) -> (MiopenTensor, MiopenTensor) {
     let shape = reduced_shape(name, &x, &[axis], false);
     let results = [(shape.clone(), x.dtype()), (shape, dtype.into())];
-    defer_many(name, [x], results, move |cx, [x]| {
-        Ok(kernel::locate(cx, extreme, &x, axis, storage(dtype))?.into())
-    })
-    .into()
+    let mut next = defer_parts(name, External::Locate(extreme, axis, storage(dtype)), [x], results);
+    let (extremes, positions) = (next(), next());
+    positions.mark(Origin::Extremes);
+    (extremes, positions)
 }
 
 pub(crate) fn int_position(x: MiopenTensor, axis: usize, extreme: Extreme) -> MiopenTensor {
@@ -97,10 +105,7 @@ pub(super) fn check_axis(name: &str, x: &MiopenTensor, axis: usize) {
 fn reduce_whole(x: MiopenTensor, dtype: DType, reduction: Reduction) -> MiopenTensor {
     let axes: Dims = (0..x.rank()).collect();
     let (name, _) = check(&x, &axes, reduction);
-    defer(name, [x], [1], dtype, move |cx, [x]| {
-        let y = kernel::reduce(cx, reduction, &x, &axes)?;
-        Ok(y.reshaped(&[1]).expect("one element takes any shape"))
-    })
+    record(name, x, (reduction, axes), Shape::new([1]), dtype)
 }
 
 fn reduce_axes(
@@ -110,8 +115,32 @@ fn reduce_axes(
     reduction: Reduction,
 ) -> MiopenTensor {
     let (name, shape) = check(&x, axes, reduction);
-    let axes = Dims::from(axes);
-    defer(name, [x], shape, dtype, move |cx, [x]| kernel::reduce(cx, reduction, &x, &axes))
+    // Autodiff sums gradients along unit axes.
+    if shape == x.node.shape && matches!(reduction, Reduction::Sum | Reduction::Mean) {
+        return x;
+    }
+    let axes = (0..x.rank()).filter(|axis| axes.contains(axis)).collect();
+    record(name, x, (reduction, axes), shape, dtype)
+}
+
+/// A sum of a half type is kept in f32, for the arithmetic that reads it.
+fn record(
+    name: &'static str,
+    x: MiopenTensor,
+    (reduction, axes): (Reduction, Dims),
+    shape: Shape,
+    dtype: DType,
+) -> MiopenTensor {
+    let is_wide = matches!(reduction, Reduction::Sum | Reduction::Mean)
+        && matches!(dtype, DType::F16 | DType::BF16);
+    let reduced = defer(
+        name,
+        Op::Reduce(reduction, axes),
+        [x],
+        shape,
+        if is_wide { DType::F32 } else { dtype },
+    );
+    if is_wide { map(Function::Narrow, [reduced], &[], dtype) } else { reduced }
 }
 
 /// The name of the operation, and the shape of its result.

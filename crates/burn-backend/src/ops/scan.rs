@@ -1,12 +1,12 @@
 //! Running sums, products and extremes.
 
 use burn_backend::TensorMetadata;
-use burn_miopen_core::ops::scan as kernel;
 pub(crate) use burn_miopen_core::ops::scan::Scan;
 
 use super::reduce::check_axis;
 use crate::MiopenTensor;
-use crate::graph::defer;
+use crate::exec::defer;
+use crate::ir::External;
 
 pub(crate) fn scan(x: MiopenTensor, axis: usize, scan: Scan) -> MiopenTensor {
     let name = match scan {
@@ -17,5 +17,5 @@ pub(crate) fn scan(x: MiopenTensor, axis: usize, scan: Scan) -> MiopenTensor {
     };
     check_axis(name, &x, axis);
     let (shape, dtype) = (x.shape(), x.dtype());
-    defer(name, [x], shape, dtype, move |cx, [x]| kernel::scan(cx, scan, &x, axis, x.dtype()))
+    defer(name, External::Scan(scan, axis), [x], shape, dtype)
 }

@@ -1,23 +1,24 @@
 //! Softmax and layer norm.
 
 use burn_backend::TensorMetadata;
-use burn_miopen_core::ops::softmax as kernel;
+use burn_miopen_core::platform::Real;
 
 use super::reduce::check_axis;
 use super::types::check_parameters;
 use crate::MiopenTensor;
-use crate::graph::{defer, defer_list};
+use crate::exec::defer;
+use crate::ir::External;
 
 pub(crate) fn softmax(x: MiopenTensor, axis: usize) -> MiopenTensor {
     check_axis("softmax", &x, axis);
     let (shape, dtype) = (x.shape(), x.dtype());
-    defer("softmax", [x], shape, dtype, move |cx, [x]| kernel::softmax(cx, &x, axis))
+    defer("softmax", External::Softmax(axis), [x], shape, dtype)
 }
 
 pub(crate) fn log_softmax(x: MiopenTensor, axis: usize) -> MiopenTensor {
     check_axis("log_softmax", &x, axis);
     let (shape, dtype) = (x.shape(), x.dtype());
-    defer("log_softmax", [x], shape, dtype, move |cx, [x]| kernel::log_softmax(cx, &x, axis))
+    defer("log_softmax", External::LogSoftmax(axis), [x], shape, dtype)
 }
 
 pub(crate) fn layer_norm(
@@ -39,7 +40,5 @@ pub(crate) fn layer_norm(
     check_parameters("layer_norm", &x, [&gamma].into_iter().chain(&beta));
     let (shape, dtype) = (x.shape(), x.dtype());
     let inputs: Vec<_> = [x, gamma].into_iter().chain(beta).collect();
-    defer_list("layer_norm", inputs, shape, dtype, move |cx, inputs| {
-        kernel::layer_norm(cx, &inputs[0], &inputs[1], inputs.get(2), epsilon)
-    })
+    defer("layer_norm", External::LayerNorm { epsilon: Real::new(epsilon) }, inputs, shape, dtype)
 }

@@ -1,12 +1,13 @@
 //! Sorting, and the largest elements.
 
 use burn_backend::{IntDType, Shape, TensorMetadata};
-use burn_miopen_core::ops::sort::{self as kernel, Order};
+use burn_miopen_core::ops::sort::Order;
 
 use super::reduce::{INT_POSITIONS, check_axis};
 use crate::MiopenTensor;
 use crate::convert::storage;
-use crate::graph::{defer, defer_many};
+use crate::exec::{defer, defer_parts};
+use crate::ir::External;
 
 type Pair = (MiopenTensor, MiopenTensor);
 
@@ -91,15 +92,13 @@ impl Request {
     fn values(self) -> MiopenTensor {
         let Self { name, x, order, shape } = self;
         let dtype = x.dtype();
-        defer(name, [x], shape, dtype, move |cx, [x]| kernel::sort(cx, &x, order))
+        defer(name, External::Sort(order, None), [x], shape, dtype)
     }
 
     fn with_positions(self, dtype: IntDType) -> Pair {
         let Self { name, x, order, shape } = self;
         let results = [(shape.clone(), x.dtype()), (shape, dtype.into())];
-        defer_many(name, [x], results, move |cx, [x]| {
-            Ok(kernel::sort_with_positions(cx, &x, order, storage(dtype))?.into())
-        })
-        .into()
+        let mut next = defer_parts(name, External::Sort(order, Some(storage(dtype))), [x], results);
+        (next(), next())
     }
 }

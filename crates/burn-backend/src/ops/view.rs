@@ -1,26 +1,33 @@
 //! Operations that rearrange elements. Most change only metadata.
 
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
 use burn_backend::ops::unfold::calculate_unfold_windows;
 use burn_backend::{Shape, Slice, TensorMetadata};
 use burn_miopen_core::ops::{batch_norm, copy};
-use burn_miopen_core::{AxisRange, Dims, Layout, broadcast};
+use burn_miopen_core::{AxisRange, Layout, broadcast};
 
 use super::types::{check_assignable, unify};
 use crate::MiopenTensor;
-use crate::graph::{defer, defer_list};
+use crate::exec::defer;
+use crate::ir::{Op, Ranges};
 
-/// A view of a computed tensor is made at once. That of a pending one waits for its layout.
+/// A view of a computed tensor is made at once, unless it would keep an update from being in place.
 fn view(
     name: &'static str,
     tensor: MiopenTensor,
-    change: impl Fn(&Layout) -> Layout + Send + 'static,
+    change: impl FnOnce(&Layout) -> Layout,
 ) -> MiopenTensor {
-    let dtype = tensor.dtype();
-    if let Some(value) = tensor.node.ready() {
-        return tensor.viewed_as(value.view(change), dtype);
+    match tensor.node.ready().filter(|_| !tensor.node.is_update_target.load(Relaxed)) {
+        Some(value) => tensor.viewed_as(value.view(change), tensor.dtype()),
+        None => defer_view(name, change(&Layout::contiguous(tensor.dims())), tensor),
     }
-    let shape = Shape::from(change(&Layout::contiguous(tensor.dims())).shape());
-    defer(name, [tensor], shape, dtype, move |_, [value]| Ok(value.view(change)))
+}
+
+fn defer_view(name: &'static str, index: Layout, tensor: MiopenTensor) -> MiopenTensor {
+    let (shape, dtype) = (Shape::from(index.shape()), tensor.dtype());
+    defer(name, Op::View(Arc::new(index)), [tensor], shape, dtype)
 }
 
 pub(crate) fn reshape(tensor: MiopenTensor, shape: impl Into<Shape>) -> MiopenTensor {
@@ -37,9 +44,7 @@ pub(crate) fn reshape(tensor: MiopenTensor, shape: impl Into<Shape>) -> MiopenTe
     if let Some(view) = tensor.node.ready().and_then(|value| value.reshaped(shape.as_slice())) {
         return tensor.viewed_as(view, dtype);
     }
-    defer("reshape", [tensor], shape.clone(), dtype, move |cx, [value]| {
-        copy::reshape(cx, &value, shape.as_slice())
-    })
+    defer_view("reshape", Layout::contiguous(shape.as_slice()), tensor)
 }
 
 /// A vector of `channels` values as `[1, channels, 1..]`, to broadcast over a tensor of `shape`.
@@ -57,7 +62,7 @@ pub(crate) fn check_per_channel(op: &str, vector: &MiopenTensor, shape: &[usize]
 }
 
 pub(crate) fn swap_dims(tensor: MiopenTensor, first: usize, second: usize) -> MiopenTensor {
-    view("swap_dims", tensor, move |layout| layout.swap(first, second))
+    view("swap_dims", tensor, |layout| layout.swap(first, second))
 }
 
 pub(crate) fn permute(tensor: MiopenTensor, axes: &[usize]) -> MiopenTensor {
@@ -66,13 +71,11 @@ pub(crate) fn permute(tensor: MiopenTensor, axes: &[usize]) -> MiopenTensor {
         axes.len() == rank && (0..rank).all(|axis| axes.contains(&axis)),
         "permute: {axes:?} does not name each of {rank} axes once"
     );
-    let axes = Dims::from(axes);
-    view("permute", tensor, move |layout| layout.permute(&axes))
+    view("permute", tensor, |layout| layout.permute(axes))
 }
 
 pub(crate) fn flip(tensor: MiopenTensor, axes: &[usize]) -> MiopenTensor {
-    let axes = Dims::from(axes);
-    view("flip", tensor, move |layout| axes.iter().fold(layout.clone(), |it, &axis| it.flip(axis)))
+    view("flip", tensor, |layout| axes.iter().fold(layout.clone(), |it, &axis| it.flip(axis)))
 }
 
 pub(crate) fn expand(tensor: MiopenTensor, shape: Shape) -> MiopenTensor {
@@ -80,21 +83,21 @@ pub(crate) fn expand(tensor: MiopenTensor, shape: Shape) -> MiopenTensor {
         return tensor;
     }
     check_broadcasts_to("expand", tensor.dims(), shape.as_slice());
-    view("expand", tensor, move |layout| layout.expand(shape.as_slice()))
+    view("expand", tensor, |layout| layout.expand(shape.as_slice()))
 }
 
 pub(crate) fn unfold(tensor: MiopenTensor, axis: usize, size: usize, step: usize) -> MiopenTensor {
     let windows = calculate_unfold_windows(tensor.dims()[axis], size, step);
-    view("unfold", tensor, move |layout| layout.unfold(axis, windows, size, step))
+    view("unfold", tensor, |layout| layout.unfold(axis, windows, size, step))
 }
 
 pub(crate) fn slice(tensor: MiopenTensor, slices: &[Slice]) -> MiopenTensor {
     let ranges = ranges(&tensor, slices);
-    view("slice", tensor, move |layout| copy::sliced(layout, &ranges))
+    view("slice", tensor, |layout| copy::sliced(layout, &ranges))
 }
 
 pub(crate) fn narrow(tensor: MiopenTensor, axis: usize, first: usize, len: usize) -> MiopenTensor {
-    view("slice", tensor, move |layout| layout.narrow(axis, first, len))
+    view("slice", tensor, |layout| layout.narrow(axis, first, len))
 }
 
 pub(crate) fn slice_assign(
@@ -109,9 +112,8 @@ pub(crate) fn slice_assign(
     if !tensor.can_mut() {
         tensor.engine().launch_readers_of(&tensor.node);
     }
-    defer("slice_assign", [tensor, value], shape, dtype, move |cx, [tensor, value]| {
-        copy::slice_assign(cx, tensor, &ranges, &value)
-    })
+    tensor.node.is_update_target.store(true, Relaxed);
+    defer("slice_assign", Op::Assign(ranges), [tensor, value], shape, dtype)
 }
 
 pub(crate) fn cat(mut tensors: Vec<MiopenTensor>, axis: usize) -> MiopenTensor {
@@ -121,9 +123,7 @@ pub(crate) fn cat(mut tensors: Vec<MiopenTensor>, axis: usize) -> MiopenTensor {
         panic!("cat: {:?} do not join along axis {axis}", shapes().collect::<Vec<_>>())
     });
     let dtype = tensors[0].dtype();
-    defer_list("cat", tensors, shape.clone(), dtype, move |cx, parts| {
-        copy::concatenate(cx, &parts, axis, shape.as_slice())
-    })
+    defer("cat", Op::Concat(axis), tensors, shape, dtype)
 }
 
 /// A broadcast over a new axis, merged with the old one: a view if that had one position.
@@ -137,8 +137,8 @@ pub(crate) fn repeat_dim(tensor: MiopenTensor, axis: usize, times: usize) -> Mio
 }
 
 /// A negative step walks the same range from its end.
-fn ranges(tensor: &MiopenTensor, slices: &[Slice]) -> Vec<AxisRange> {
-    tensor.engine().lane().script.note(slices);
+fn ranges(tensor: &MiopenTensor, slices: &[Slice]) -> Ranges {
+    tensor.engine().note_argument(slices);
     let shape = tensor.dims();
     assert!(slices.len() <= shape.len(), "slice: {} ranges for the shape {shape:?}", slices.len());
     let range = |(slice, &size): (&Slice, _)| {

@@ -1,15 +1,16 @@
 //! Between floats and quantized values, on the device.
 
 use burn_backend::{BoolStore, DType, FloatDType, Shape, TensorMetadata};
-use burn_miopen_core::ops::quantize::{self as kernel, ScaleFormat, Scaling};
-use burn_miopen_core::{Dims, Function, Tensor};
+use burn_miopen_core::ops::quantize::ScaleFormat;
+use burn_miopen_core::platform::Real;
+use burn_miopen_core::{Dims, Function};
 use burn_std::quantization::{QuantScheme, ScaleDtype, global_scale_dtype, params_shape};
 
 use super::blocks::{block_extents, has_whole_blocks};
 use super::{QuantizedTensor, held_as};
 use crate::MiopenTensor;
-use crate::convert::storage;
-use crate::graph::{defer, defer_list};
+use crate::exec::defer;
+use crate::ir::External;
 use crate::ops::reduce::{self, Reduction};
 use crate::ops::{map, view};
 
@@ -49,9 +50,8 @@ pub(super) fn quantize(
     let scales = round_scales(scales, scheme.scale_dtype(), grid);
     let global = global.map(|global| round_scales(global, ScaleDtype::F32, [1].into()));
     let inputs: Vec<_> = [x, scales.clone()].into_iter().chain(global.clone()).collect();
-    let values = defer_list("quantize", inputs, shape, DType::I8, move |cx, inputs| {
-        kernel::quantize(cx, &inputs[0], &scaling(&block, &inputs), scheme.value.range())
-    });
+    let range = <[f32; 2]>::from(scheme.value.range()).map(real);
+    let values = defer("quantize", External::Quantize { block, range }, inputs, shape, DType::I8);
     QuantizedTensor { values, scales, global, scheme }
 }
 
@@ -117,19 +117,15 @@ pub(super) fn dequantize(tensor: QuantizedTensor, dtype: FloatDType) -> MiopenTe
     let QuantizedTensor { values, scales, global, scheme } = tensor;
     let (shape, block) = (values.shape(), block_extents(&scheme, values.dims()));
     let inputs: Vec<_> = [values, scales].into_iter().chain(global).collect();
-    defer_list("dequantize", inputs, shape, dtype, move |cx, inputs| {
-        kernel::dequantize(cx, &inputs[0], &scaling(&block, &inputs), storage(dtype))
-    })
-}
-
-fn scaling<'a>(block: &'a [usize], inputs: &'a [Tensor]) -> Scaling<'a> {
-    Scaling { block, scales: &inputs[1], global: inputs.get(2) }
+    defer("dequantize", External::Dequantize { block }, inputs, shape, dtype)
 }
 
 fn round_scales(given: MiopenTensor, dtype: ScaleDtype, shape: Shape) -> MiopenTensor {
-    defer("quantize", [given], shape.clone(), DType::F32, move |cx, [given]| {
-        kernel::round_scales(cx, &given, format(dtype), shape.as_slice())
-    })
+    defer("quantize", External::RoundScales(format(dtype)), [given], shape, DType::F32)
+}
+
+fn real(value: f32) -> Real {
+    Real::new(value.into())
 }
 
 /// The values that [`ScaleDtype::round_up`] rounds to.
@@ -138,9 +134,9 @@ fn format(dtype: ScaleDtype) -> ScaleFormat {
     let subnormals = grid.and_then(|grid| grid.subnormals);
     ScaleFormat {
         spare_bits: grid.map_or(0, |grid| grid.round_up_bias()),
-        least_normal: subnormals.map_or(0.0, |it| it.min_normal),
-        subnormal_step: subnormals.map_or(0.0, |it| it.spacing),
-        least: dtype.round_up(0.0),
-        greatest: dtype.round_up(f32::INFINITY),
+        least_normal: real(subnormals.map_or(0.0, |it| it.min_normal)),
+        subnormal_step: real(subnormals.map_or(0.0, |it| it.spacing)),
+        least: real(dtype.round_up(0.0)),
+        greatest: real(dtype.round_up(f32::INFINITY)),
     }
 }

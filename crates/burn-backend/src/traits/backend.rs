@@ -8,7 +8,7 @@ use burn_ir::{BackendIr, HandleKind, TensorHandle};
 use burn_miopen_core::MemoryUsage;
 
 use crate::convert::{execution_error, storage};
-use crate::graph::CapturedGraph;
+use crate::exec::CapturedGraph;
 use crate::ops::random;
 use crate::{Miopen, MiopenDevice, MiopenTensor, QuantizedTensor, profile, quantized};
 

@@ -8,6 +8,7 @@
 mod gate;
 mod recording;
 mod refresh;
+mod succession;
 mod tape;
 
 use std::ops::Range;
@@ -45,7 +46,7 @@ impl Device {
     /// From now on, captures the operations that report to `faults`, and this thread's uploads.
     pub fn begin_capture(&self, faults: &Arc<FaultLog>) {
         self.discard_capture(faults);
-        let tape = Tape::new(self.runtime.clone(), &self.allocator);
+        let tape = Tape::new(self);
         self.recordings.open(faults, tape);
     }
 
@@ -110,13 +111,25 @@ impl Graph {
         if let Some(outer) = &cx.recording {
             outer.spoil("the captured work replays another graph");
         }
+        let (successions, mut loans) = (&cx.device.recordings.successions, Vec::new());
+        successions.prune();
         if self.tape.memory.has_lost_an_input() {
             return Err(Error::Invalid(
                 "a tensor that the graph reads was replaced or dropped: keep it alive, and refresh \
-                 it with slice_assign while it has no clone or view"
+                 it with slice_assign"
                     .into(),
             ));
         }
+        let queued =
+            successions.lend(cx, &self.tape.memory, &mut loans).and_then(|()| self.queue(cx));
+        loans
+            .into_iter()
+            .rev()
+            .map(|loan| loan.end(cx, &self.tape.memory))
+            .fold(queued, Result::and)
+    }
+
+    fn queue(&mut self, cx: &mut Context) -> Result<()> {
         cx.device.runtime.backlog.work_off();
         self.tape.memory.check_inputs(&cx.device.runtime.backlog)?;
         if self.tape.can_meet_bad_data {
@@ -141,9 +154,9 @@ impl Graph {
         self.tape.draws.as_ref().map_or(Ok(()), |draws| draws.move_to(device, generator))
     }
 
-    /// Whether a replay reads or writes the memory of `tensor`.
+    /// Whether a replay may read or write the memory of `tensor`.
     pub fn uses(&self, tensor: &Tensor) -> bool {
-        self.tape.memory.includes(tensor)
+        self.tape.memory.includes(tensor) || tensor.buffer().is_leased()
     }
 }
 

@@ -8,12 +8,14 @@ use std::thread::{self, ThreadId};
 use parking_lot::Mutex;
 
 use super::Step;
+use super::succession::Successions;
 use super::tape::Tape;
 use crate::memory::{Allocator, Buffer};
 use crate::{Error, FaultLog, Result, Tensor};
 
-/// Also ends a capture that a panic left open.
+/// These also end a capture that a panic left open.
 const MOST_STEPS: usize = 100_000;
+const MOST_UPLOADED_MIB: usize = 256;
 
 thread_local! {
     /// Whether this thread plans, tunes or checks, which is part of no capture.
@@ -77,6 +79,7 @@ pub(crate) struct Recordings {
     open: Mutex<Vec<Arc<Recording>>>,
     /// Spares ordinary work the lock.
     any: AtomicBool,
+    pub(super) successions: Arc<Successions>,
 }
 
 impl Recordings {
@@ -112,8 +115,11 @@ impl Recordings {
     }
 
     pub(crate) fn note_upload(&self, tensor: &Tensor) {
-        if let Some(recording) = self.of_this_thread() {
-            recording.write(|tape| tape.memory.note_upload(tensor));
+        if let Some(recording) = self.of_this_thread()
+            && recording.write(|tape| tape.memory.note_upload(tensor))
+                > Some(MOST_UPLOADED_MIB << 20)
+        {
+            recording.spoil(&format!("a graph holds at most {MOST_UPLOADED_MIB} MiB of uploads"));
         }
     }
 

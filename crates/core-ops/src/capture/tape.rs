@@ -9,11 +9,12 @@ use smallvec::SmallVec;
 
 use super::Gated;
 use super::refresh::Refresh;
+use super::succession::Successions;
 use crate::backlog::Backlog;
-use crate::memory::{Allocator, Buffer, Lease, PrivatePool};
+use crate::memory::{Buffer, Lease, PrivatePool};
 use crate::ops::random::Draws;
 use crate::platform::{DevicePtr, Executable, Grid, Kernel, Operands, Plan};
-use crate::{Result, Suspicion, Tensor};
+use crate::{Device, Result, Suspicion, Tensor};
 
 /// A kernel's argument struct.
 pub(crate) type Arguments = SmallVec<[u64; 64]>;
@@ -41,6 +42,7 @@ impl Step {
 
 pub(super) struct Tape {
     runtime: Arc<Gated>,
+    successions: Arc<Successions>,
     pub(super) steps: Vec<Step>,
     pub(super) refreshes: Vec<Refresh>,
     /// The steps as the driver's graph, once there is one.
@@ -53,10 +55,12 @@ pub(super) struct Tape {
 }
 
 impl Tape {
-    pub(super) fn new(runtime: Arc<Gated>, allocator: &Arc<Allocator>) -> Self {
+    pub(super) fn new(device: &Device) -> Self {
+        let allocator = &device.allocator;
         let memory = Memory { pool: allocator.private_pool(), ..Memory::default() };
         Self {
-            runtime,
+            runtime: device.runtime.clone(),
+            successions: device.recordings.successions.clone(),
             steps: Vec::new(),
             refreshes: Vec::new(),
             executable: None,
@@ -80,6 +84,8 @@ impl Drop for Tape {
             self.steps.clear();
             self.refreshes.clear();
         });
+        self.memory.leases.clear();
+        self.successions.prune();
     }
 }
 
@@ -96,6 +102,7 @@ pub(super) struct Memory {
     leases: Vec<Arc<Lease>>,
     /// No replay fills an upload again, so it stays shared, which keeps it from being overwritten.
     uploads: Vec<Tensor>,
+    uploaded_bytes: usize,
 }
 
 impl Memory {
@@ -108,9 +115,12 @@ impl Memory {
         }
     }
 
-    pub(super) fn note_upload(&mut self, tensor: &Tensor) {
+    /// Gives the bytes of all uploads so far.
+    pub(super) fn note_upload(&mut self, tensor: &Tensor) -> usize {
         self.learn(tensor.buffer());
         self.uploads.push(tensor.clone());
+        self.uploaded_bytes += tensor.buffer_bytes();
+        self.uploaded_bytes
     }
 
     pub(super) fn note_use(&mut self, buffer: &Arc<Buffer>) {
@@ -122,6 +132,10 @@ impl Memory {
 
     pub(super) fn includes(&self, tensor: &Tensor) -> bool {
         self.known.contains_key(&Arc::as_ptr(tensor.buffer()).addr())
+    }
+
+    pub(super) fn reads(&self, buffer: &Arc<Buffer>) -> bool {
+        self.inputs.iter().any(|input| input.as_ptr() == Arc::as_ptr(buffer))
     }
 
     pub(super) fn check_inputs(&self, backlog: &Backlog) -> Result<()> {

@@ -46,8 +46,6 @@ pub(crate) struct Trace {
 struct Contents {
     _buffer: Weak<Buffer>,
     value: Option<usize>,
-    /// The group that has put off writing it.
-    awaited: Option<Group>,
 }
 
 /// The operations that are running, and what has been refused to them.
@@ -55,6 +53,8 @@ struct Contents {
 struct Group {
     operations: Vec<String>,
     reasons: Vec<String>,
+    /// What the passes did, for its next launch.
+    notes: Vec<String>,
 }
 
 /// An open trace. Dropping it, which takes the device's context, ends it.
@@ -108,13 +108,13 @@ impl Context<'_> {
     pub fn trace_group(&mut self, operations: impl Fn() -> Vec<&'static str>) {
         self.in_traces(|trace| {
             let operations = operations().into_iter().map(fitted_text).collect();
-            trace.group = Group { operations, reasons: Vec::new() };
+            trace.group = Group { operations, ..Group::default() };
         });
     }
 
-    /// Says that the current group leaves `result` to a later launch.
-    pub fn trace_delay(&mut self, result: &Tensor) {
-        self.in_traces(|trace| trace.contents(result).awaited = Some(trace.group.clone()));
+    /// Adds a line to the reasons of the next launch.
+    pub fn trace_note(&mut self, note: impl Fn() -> String) {
+        self.in_traces(|trace| push_new(&mut trace.group.notes, fitted_text(&note())));
     }
 
     /// Notes why the current group's next launches are not on another route.
@@ -187,21 +187,17 @@ impl Trace {
                 push_new(&mut inputs, value);
             }
         }
-        let (mut outputs, mut delayed) = (Vec::new(), Vec::new());
+        let mut outputs = Vec::new();
         for (tensor, _) in operands.iter().filter(|(_, written)| *written) {
-            delayed.extend(self.contents(tensor).awaited.take());
             if !self.contents(tensor).value.is_some_and(|value| outputs.contains(&value)) {
                 outputs.push(self.new_value(tensor));
             }
         }
 
-        let Group { operations, mut reasons } = delayed.first().unwrap_or(&self.group).clone();
-        delayed.iter().flat_map(|it| &it.reasons).for_each(|it| push_new(&mut reasons, it.clone()));
+        let Group { operations, mut reasons, .. } = self.group.clone();
         let usual = reasons.is_empty().then_some("no call of the vendor's is tried for this step");
         reasons.extend(reason.or(usual).map(fitted_text));
-        if delayed.len() > 1 {
-            reasons.push(format!("{} small groups like this share one launch", delayed.len()));
-        }
+        reasons.append(&mut self.group.notes);
         self.nodes.push(Node {
             operations,
             route,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::signature::{Declaration, Name, Signature, THREADS};
+use super::signature::{Access, Declaration, Name, Signature, THREADS};
 use super::{Program, Source};
 use crate::capture::{Arguments, Step};
 use crate::explain::{Operands, Route};
@@ -16,7 +16,7 @@ use crate::{Context, Layout, Number, Result, Tensor};
 /// The largest size that 32-bit indices serve. A grid-stride loop may step well past its end.
 const NARROW_LIMIT: usize = 1 << 30;
 /// What every driver passes to a kernel.
-const ARGUMENT_BYTES: usize = 4096;
+pub(crate) const ARGUMENT_BYTES: usize = 4096;
 /// On `host`, less work than this is not worth waking another thread for.
 const HOST_WORK_PER_BLOCK: usize = 1 << 15;
 
@@ -43,6 +43,7 @@ impl Launch {
             name: source.name,
             declarations: SmallVec::new(),
             program: None,
+            per_line: None,
             walk_rank: 4,
             wide_indices: false,
         };
@@ -78,13 +79,16 @@ impl Launch {
         written: bool,
     ) -> &mut Self {
         let end = self.values.len() + len;
-        let dtype = tensors.fold(None, |_, tensor| {
+        let kind = tensors.fold(None, |first, tensor| {
             self.push_tensor(tensor, written);
-            Some(tensor.dtype())
+            let kind = (tensor.dtype(), access(tensor, written));
+            assert!(first.is_none_or(|first| first == kind), "the tensors of {name} differ");
+            Some(kind)
         });
+        let (dtype, access) = kind.expect("a tensor");
         assert!(self.values.len() <= end, "{name} has room for {len} tensors");
         self.values.resize(end, 0);
-        self.declare(name, Declaration::Tensors { dtype: dtype.expect("a tensor"), written, len })
+        self.declare(name, Declaration::Tensors { dtype, access, len })
     }
 
     /// An input in any layout, for `GET(name, i)`.
@@ -146,6 +150,23 @@ impl Launch {
         self.declare(name, Declaration::Number(number.dtype().compute()))
     }
 
+    /// `a->NAME[len]`, of one type. There is at least one, and the rest are zero.
+    pub(crate) fn numbers(
+        &mut self,
+        name: &'static str,
+        numbers: impl Iterator<Item = Number>,
+        len: usize,
+    ) -> &mut Self {
+        let end = self.values.len() + len;
+        let dtype = numbers.fold(None, |_, number| {
+            self.values.push(number.bits());
+            Some(number.dtype().compute())
+        });
+        assert!(self.values.len() <= end, "{name} has room for {len} numbers");
+        self.values.resize(end, 0);
+        self.declare(name, Declaration::Numbers { dtype: dtype.expect("a number"), len })
+    }
+
     /// `#define NAME TEXT`.
     pub(crate) fn define(&mut self, name: &'static str, text: &'static str) -> &mut Self {
         self.declare(name, Declaration::Text(text))
@@ -165,6 +186,12 @@ impl Launch {
     pub(crate) fn program(&mut self, program: &Program) -> &mut Self {
         self.signature.program = Some(program.clone());
         self
+    }
+
+    /// `STAGES` in place of `PROGRAM`. The masks say which inputs and outputs have one value for each line.
+    pub(crate) fn staged_program(&mut self, program: &Program, per_line: [u32; 2]) -> &mut Self {
+        self.signature.per_line = Some(per_line);
+        self.program(program)
     }
 
     /// For a kernel with next to no work before its loop, which a GPU schedules best block by block.
@@ -223,7 +250,10 @@ impl Launch {
 
     fn tensor(&mut self, name: &'static str, tensor: &Tensor, written: bool) -> &mut Self {
         self.push_tensor(tensor, written);
-        self.declare(name, Declaration::Tensor { dtype: tensor.dtype(), written })
+        self.declare(
+            name,
+            Declaration::Tensor { dtype: tensor.dtype(), access: access(tensor, written) },
+        )
     }
 
     fn push_tensor(&mut self, tensor: &Tensor, written: bool) {
@@ -262,6 +292,9 @@ impl Launch {
                     (0..len).for_each(|_| packed.push(next(), index))
                 }
                 Declaration::Number(dtype) => packed.push(next(), dtype.size()),
+                Declaration::Numbers { dtype, len } => {
+                    (0..len).for_each(|_| packed.push(next(), dtype.size()))
+                }
                 Declaration::Walk => {
                     let rank = next();
                     packed.push(rank, index);
@@ -288,6 +321,14 @@ impl Launch {
             )));
         }
         Ok(packed.words)
+    }
+}
+
+fn access(tensor: &Tensor, written: bool) -> Access {
+    match written {
+        true => Access::Write,
+        false if tensor.has_unsigned_zeros() && tensor.dtype().is_float() => Access::ReadUnsigned,
+        false => Access::Read,
     }
 }
 

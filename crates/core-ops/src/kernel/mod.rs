@@ -12,8 +12,8 @@ mod program;
 mod signature;
 
 pub(crate) use cache::KernelCache;
-pub(crate) use launch::Launch;
-pub use program::{Function, Program, Value};
+pub(crate) use launch::{ARGUMENT_BYTES, Launch};
+pub use program::{Fold, Function, Program, Value};
 
 /// The text of a family of kernels.
 #[derive(Clone, Copy)]

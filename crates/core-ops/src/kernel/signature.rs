@@ -15,15 +15,25 @@ pub(super) const THREADS: usize = 256;
 /// A field of the argument struct, or a compile-time constant.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Declaration {
-    Tensor { dtype: DType, written: bool },
-    Tensors { dtype: DType, written: bool, len: usize },
+    Tensor { dtype: DType, access: Access },
+    Tensors { dtype: DType, access: Access, len: usize },
     Walk,
     Index,
     Indices { suffix: Name, len: usize },
     Number(DType),
+    Numbers { dtype: DType, len: usize },
     Fault,
     Text(&'static str),
     Constant(usize),
+}
+
+/// What a kernel does with a tensor.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Access {
+    Read,
+    /// Reads -0.0 as 0.0.
+    ReadUnsigned,
+    Write,
 }
 
 impl Declaration {
@@ -33,7 +43,9 @@ impl Declaration {
             Self::Tensor { dtype, .. } | Self::Tensors { dtype, .. } | Self::Number(dtype) => {
                 dtype as usize
             }
-            Self::Indices { len: number, .. } | Self::Constant(number) => number,
+            Self::Indices { len: number, .. }
+            | Self::Numbers { len: number, .. }
+            | Self::Constant(number) => number,
             Self::Text(text) => text.len(),
             Self::Walk | Self::Index | Self::Fault => 0,
         }
@@ -55,6 +67,8 @@ pub(super) struct Signature {
     pub(super) name: &'static str,
     pub(super) declarations: SmallVec<[(Name, Declaration); 40]>,
     pub(super) program: Option<Program>,
+    /// For a program in stages, the inputs and the outputs that have one value for each line.
+    pub(super) per_line: Option<[u32; 2]>,
     pub(super) walk_rank: usize,
     pub(super) wide_indices: bool,
 }
@@ -91,18 +105,19 @@ impl Signature {
         }
         text.push_str(include_str!("prelude/common.hip"));
 
+        let qualifier = |access| if access == Access::Write { "" } else { "const " };
         let mut fields = String::new();
         for &(Name(name), declaration) in &self.declarations {
             match declaration {
-                Declaration::Tensor { dtype, written } => {
-                    write_type(text, name, dtype)?;
-                    writeln!(fields, "  {}{dtype} *{name};", if written { "" } else { "const " })
+                Declaration::Tensor { dtype, access } => {
+                    write_type(text, name, dtype, access)?;
+                    writeln!(fields, "  {}{dtype} *{name};", qualifier(access))
                 }
-                Declaration::Tensors { dtype, written, len } => {
-                    write_type(text, name, dtype)?;
-                    let qualifier = if written { "" } else { "const " };
-                    writeln!(fields, "  {qualifier}{dtype} *{name}[{len}];")
+                Declaration::Tensors { dtype, access, len } => {
+                    write_type(text, name, dtype, access)?;
+                    writeln!(fields, "  {}{dtype} *{name}[{len}];", qualifier(access))
                 }
+                Declaration::Numbers { dtype, len } => writeln!(fields, "  {dtype} {name}[{len}];"),
                 Declaration::Walk => writeln!(fields, "  Walk {name}_walk;"),
                 Declaration::Index => writeln!(fields, "  idx {name};"),
                 Declaration::Indices { suffix: Name(suffix), len } => {
@@ -118,7 +133,11 @@ impl Signature {
         // The last field rounds the struct up to the whole words that a launch passes.
         writeln!(text, "typedef struct {{\n{fields}  u64 end;\n}} Args;")?;
         if let Some(program) = &self.program {
-            program.write(text)?;
+            program.write_operands(text)?;
+            match self.per_line {
+                Some(masks) => program.write_stages(text, masks),
+                None => program.write_flat(text),
+            }?;
         }
         source.parts.iter().for_each(|part| text.push_str(part));
         text.push_str("#ifndef RESIDENT_BLOCKS\n#define RESIDENT_BLOCKS 0\n#endif\n");
@@ -128,7 +147,7 @@ impl Signature {
 
 /// Declares `NAME_stored`, `NAME_t` for arithmetic, `NAME_sum_t` for long sums, the conversions
 /// between the first two, the extreme values, and `NAME_is_float`.
-fn write_type(text: &mut String, name: &str, dtype: DType) -> std::fmt::Result {
+fn write_type(text: &mut String, name: &str, dtype: DType, access: Access) -> std::fmt::Result {
     let compute = dtype.compute();
     let sum = match compute {
         DType::F32 => "sum_f32",
@@ -141,7 +160,9 @@ fn write_type(text: &mut String, name: &str, dtype: DType) -> std::fmt::Result {
     for conversion in ["decode", "encode"] {
         let function =
             if compute == dtype { format!("({dtype})") } else { format!("{conversion}_{dtype}") };
-        writeln!(text, "#define {name}_{conversion}(x) ({function}(x))")?;
+        let unsigned =
+            if access == Access::ReadUnsigned && conversion == "decode" { " + 0" } else { "" };
+        writeln!(text, "#define {name}_{conversion}(x) ({function}(x){unsigned})")?;
     }
     let (lowest, highest) = extremes(dtype);
     writeln!(text, "#define {name}_lowest {lowest}\n#define {name}_highest {highest}")?;

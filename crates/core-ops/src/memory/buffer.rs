@@ -1,6 +1,6 @@
 //! The owner of an allocation, and claims on it that are no ownership.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use super::Allocator;
@@ -22,6 +22,7 @@ pub(crate) struct Buffer {
     lease: OnceLock<Arc<Lease>>,
     pub(crate) history: History,
     pub(crate) stain: Stain,
+    pub(crate) has_unsigned_zeros: AtomicBool,
     /// Counts the allocator's buffers from 0.
     pub(crate) serial: u64,
 }
@@ -35,8 +36,8 @@ pub(crate) struct Lease {
 impl Buffer {
     pub(super) fn new(allocator: Arc<Allocator>, block: Block) -> Self {
         let serial = allocator.buffers_made.fetch_add(1, Relaxed);
-        let (lease, history, stain) = Default::default();
-        Self { allocator, block, lease, history, stain, serial }
+        let (lease, history, stain, has_unsigned_zeros) = Default::default();
+        Self { allocator, block, lease, history, stain, has_unsigned_zeros, serial }
     }
 
     pub(crate) fn address(&self) -> DevicePtr {

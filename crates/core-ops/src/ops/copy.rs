@@ -6,7 +6,7 @@ use crate::{AxisRange, Context, DType, Function, Layout, Number, Result, Tensor}
 
 /// Copies `source` into a view, broadcasting and converting it on the way.
 pub fn copy_into(cx: &mut Context, source: &Tensor, target: &Tensor) -> Result<()> {
-    if source.dtype() != target.dtype() {
+    if source.dtype() != target.dtype() || source.has_unsigned_zeros() {
         return apply_into(cx, Function::Cast, std::slice::from_ref(source), &[], target);
     }
     // As plain bits, all types of one size share a kernel, and a NaN keeps its payload.
@@ -84,6 +84,22 @@ pub fn reshape(cx: &mut Context, tensor: &Tensor, shape: &[usize]) -> Result<Ten
     }
 }
 
+/// The elements that `index` picks. Copies only if it has to.
+pub fn view(cx: &mut Context, tensor: &Tensor, index: &Layout) -> Result<Tensor> {
+    match index.through(tensor.layout()) {
+        Ok(layout) => Ok(tensor.view(|_| layout)),
+        Err(_) => {
+            let packed = contiguous(cx, tensor)?;
+            Ok(packed.view(|it| index.clone().starting_at(it.offset() + index.offset())))
+        }
+    }
+}
+
+/// The tensor with the bits that its zeros stand for, for a kernel that moves or compares bits.
+pub fn with_true_zeros(cx: &mut Context, tensor: &Tensor) -> Result<Tensor> {
+    if tensor.has_unsigned_zeros() { writable(cx, tensor.clone()) } else { Ok(tensor.clone()) }
+}
+
 /// A dense tensor with these values that may be overwritten: this one, if nothing else sees it.
 pub fn writable(cx: &mut Context, tensor: Tensor) -> Result<Tensor> {
     if tensor.is_writable() {
@@ -106,26 +122,24 @@ pub fn slice_assign(
     ranges: &[AxisRange],
     value: &Tensor,
 ) -> Result<Tensor> {
+    let original = (!tensor.is_writable()).then(|| tensor.clone());
     let tensor = writable(cx, tensor)?;
+    original.inspect(|original| cx.note_succession(original, &tensor));
     copy_into(cx, value, &tensor.view(|layout| sliced(layout, ranges)))?;
     Ok(tensor)
 }
 
-/// The tensors joined along `axis`, into `shape`.
-pub fn concatenate(
+/// `tensor` with `value` added in the given ranges.
+pub fn slice_add(
     cx: &mut Context,
-    parts: &[Tensor],
-    axis: usize,
-    shape: &[usize],
+    tensor: Tensor,
+    ranges: &[AxisRange],
+    value: &Tensor,
 ) -> Result<Tensor> {
-    let joined = cx.empty_like(&parts[0], shape, parts[0].dtype())?;
-    let mut first = 0;
-    for part in parts {
-        let len = part.shape()[axis];
-        copy_into(cx, part, &joined.view(|layout| layout.narrow(axis, first, len)))?;
-        first += len;
-    }
-    Ok(joined)
+    let tensor = writable(cx, tensor)?;
+    let part = tensor.view(|layout| sliced(layout, ranges));
+    apply_into(cx, Function::Add, &[part.clone(), value.clone()], &[], &part)?;
+    Ok(tensor)
 }
 
 /// The tensor with `value` before and after each axis.

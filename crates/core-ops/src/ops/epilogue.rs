@@ -22,7 +22,7 @@ pub struct Epilogue<'a> {
 
 impl Epilogue<'_> {
     /// The steps as one generated kernel.
-    pub(crate) fn apply(&self, cx: &mut Context, x: Tensor) -> Result<Tensor> {
+    pub fn apply(&self, cx: &mut Context, x: Tensor) -> Result<Tensor> {
         let (shape, dtype) = (crate::Dims::from(x.shape()), x.dtype());
         let mut program = Program::default();
         let mut value = program.input(dtype);

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::kind;
 use crate::capture::{self, Step};
 use crate::explain::{self, Route};
-use crate::platform::{Operands, Plan, Problem, Role, Support, Traits};
+use crate::platform::{Activation, NormMode, Operands, Plan, Problem, Role, Support, Traits};
 use crate::store::Record;
 use crate::{Context, DType, Error, Result, Tensor, exit};
 
@@ -119,11 +119,30 @@ impl Planned {
             recording.note(step(), buffers);
         }
         cx.device.allocator().check_guards()?;
+        let of = |role| tensors.iter().find(|it| it.0 == role).map(|it| it.1);
+        if leaves_negative_zeros(&self.problem, of(Role::Input)) {
+            of(Role::Output).inspect(|output| output.mark_unsigned_zeros());
+        }
         match self.route {
             Route::Engine => cx.caches.stats.engine_calls += 1,
             _ => *kind(&mut cx.caches.stats, &self.problem).1 += 1,
         }
         cx.trace_launch(self.route, &self.record.problem, Some(&self.reason), &traced);
         Ok(Support::Yes(()))
+    }
+}
+
+/// Whether the output may have -0.0 for 0.0. MIOpen's relu multiplies a negative value by zero, and
+/// other activations keep the sign.
+fn leaves_negative_zeros(problem: &Problem, input: Option<&Tensor>) -> bool {
+    match problem {
+        Problem::Activation(flat) => {
+            flat.activation == Activation::Relu || input.is_some_and(Tensor::has_unsigned_zeros)
+        }
+        Problem::FusedConvolution(fused) => fused.activation == Some(Activation::Relu),
+        Problem::FusedNorm(_, mode, activation) => {
+            *mode != NormMode::Backward && *activation == Activation::Relu
+        }
+        _ => false,
     }
 }

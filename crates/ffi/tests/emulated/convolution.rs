@@ -214,7 +214,9 @@ fn channels_last_with_extents_of_one_is_fused_rightly_or_refused() {
     const LEAKY: ActivationMode = ActivationMode::LeakyRelu { slope: 0.25 };
     with_extents_of_one(|shape| {
         let case = Case::new(shape);
-        let builder = FusionBuilder::convolution(&case.convolution).unwrap();
+        let builder = FusionBuilder::convolution(&case.convolution);
+        assert_eq!(builder.is_err(), shape.groups > 1);
+        let Ok(builder) = builder else { return };
         let Outcome::Supported(mut plan) = builder.activation(LEAKY).unwrap().compile().unwrap()
         else {
             return;

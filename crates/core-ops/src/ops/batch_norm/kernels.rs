@@ -80,7 +80,7 @@ fn finish(
 
 /// Runs a program that has sums over the channels of `shape`. Gives its outputs, and then the two
 /// sums as vectors of `dtype` and the two means, ready to broadcast.
-pub fn channel_sums(
+fn channel_sums(
     cx: &mut Context,
     program: &Program,
     (shape, dtype): (&[usize], DType),

@@ -4,7 +4,7 @@ mod kernels;
 mod repair;
 mod training;
 
-pub use kernels::{channel_sums, moments};
+pub use kernels::moments;
 pub(super) use repair::repair_gated_gradient;
 pub(super) use training::there_and_back;
 pub use training::{backward, train, winner};

@@ -28,7 +28,7 @@ use crate::{Context, DType, Device, Dims, Layout, Number, Result, Tensor};
 
 /// A convolution, by the shapes of its three tensors. Padding after an axis is whatever makes
 /// them fit.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Geometry {
     /// `[batch, in_channels, spatial..]`.
     pub input: Dims,

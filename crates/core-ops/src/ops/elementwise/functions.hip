@@ -1,6 +1,11 @@
 // The elementwise functions. T is the type of the result, and each operand is a plain variable.
 
+#define SCALAR(name) a->name
+
 #define any_Cast(T, x) ((T)(x))
+// The rounding of a sum to its tensor's type. Unlike a cast, the passes may leave it out.
+#define any_Narrow any_Cast
+#define any_CheckedIndex(T, index, len) (INDEX_IS_VALID(index, len) ? (T)index : (T)-1)
 #define saturate(T, x, lowest, highest) (IS_NAN(x) ? (T)0 : x <= lowest ? lowest : x >= highest ? highest : (T)x)
 #define any_Select(T, x, mask, value) (mask ? (T)value : (T)x)
 

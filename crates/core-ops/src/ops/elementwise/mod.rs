@@ -1,12 +1,11 @@
 //! Elementwise programs over tensors of any layout, with broadcasting.
 
 mod sweep;
-mod together;
 
 use smallvec::SmallVec;
 pub(crate) use sweep::Sweep;
-pub use together::{Job, MOST_JOBS, run_together};
 
+use super::fused::Tiling;
 use crate::kernel::{Launch, Source, source};
 use crate::layout::coalesce_all;
 use crate::{Context, DType, Function, Layout, Number, Program, Result, Tensor, Tensors};
@@ -25,21 +24,11 @@ pub fn run(
     inputs: Tensors,
     scalars: &[Number],
 ) -> Result<Tensors> {
-    let outputs = outputs_of(cx, program, shape, &inputs)?;
-    run_into(cx, program, &inputs, scalars, &outputs)?;
-    Ok(outputs)
-}
-
-/// The tensors that [`run`] writes.
-pub fn outputs_of(
-    cx: &Context,
-    program: &Program,
-    shape: &[usize],
-    inputs: &[Tensor],
-) -> Result<Tensors> {
     let whole = inputs.iter().filter(|input| input.shape() == shape);
     let layout = Layout::ordered(shape, &cx.inherited_order(shape.len(), whole));
-    outputs_in(cx, program, &layout, inputs)
+    let outputs = outputs_in(cx, program, &layout, &inputs)?;
+    run_into(cx, program, &inputs, scalars, &outputs)?;
+    Ok(outputs)
 }
 
 pub(crate) fn outputs_in(
@@ -48,23 +37,27 @@ pub(crate) fn outputs_in(
     layout: &Layout,
     inputs: &[Tensor],
 ) -> Result<Tensors> {
-    let mut outputs = Tensors::new();
-    // Nothing says which of several results succeeds a graph's input, and a replay would read it.
     let is_alone = program.output_dtypes().count() == 1;
-    for dtype in program.output_dtypes() {
-        // An input that is taken here is shared from then on, so none is taken twice.
-        let spare = inputs.iter().find(|input| {
-            input.dtype().size() == dtype.size()
-                && input.layout().same_steps(layout)
-                && input.is_writable()
-                && (is_alone || !cx.may_feed_a_graph(input))
-        });
-        outputs.push(match spare {
-            Some(input) => input.reinterpreted(dtype),
-            None => cx.device.allocate(layout.clone(), dtype)?,
-        });
-    }
-    Ok(outputs)
+    program.output_dtypes().map(|dtype| output_in(cx, (layout, dtype), inputs, is_alone)).collect()
+}
+
+/// A packed output, in the memory of an input that nothing else sees if there is one. Such an input
+/// is shared from then on, so none is taken twice.
+pub(crate) fn output_in(
+    cx: &Context,
+    (layout, dtype): (&Layout, DType),
+    inputs: &[Tensor],
+    is_alone: bool,
+) -> Result<Tensor> {
+    let spare = inputs.iter().find(|input| {
+        input.dtype().size() == dtype.size()
+            && input.layout().same_steps(layout)
+            && input.is_writable()
+            // Nothing says which of several results succeeds a graph's input, and a replay would read it.
+            && (is_alone || !cx.may_feed_a_graph(input))
+    });
+    spare
+        .map_or_else(|| cx.device.allocate(layout.clone(), dtype), |it| Ok(it.reinterpreted(dtype)))
 }
 
 /// One function of tensors and then scalars, over `shape`.
@@ -125,6 +118,9 @@ pub fn run_into(
     if let Some(sweep) = Sweep::over(cx, program, &layouts, inputs, outputs) {
         return sweep.run(cx, program, (inputs, scalars), outputs).map(drop);
     }
+    if let Some(tiling) = Tiling::to_hoist(cx, program, shape, inputs, outputs) {
+        return tiling.run(cx, program, (inputs, scalars), outputs, &[]);
+    }
 
     let lanes = lanes(cx, operands());
     let mut extent: crate::Dims = layouts[0].shape().iter().rev().copied().collect();
@@ -159,7 +155,7 @@ pub fn run_into(
 }
 
 /// The neighbours that a thread takes, so that it moves 16 bytes of the narrowest float type.
-fn lanes<'t>(cx: &Context, operands: impl Iterator<Item = &'t Tensor>) -> usize {
+pub(super) fn lanes<'t>(cx: &Context, operands: impl Iterator<Item = &'t Tensor>) -> usize {
     if cx.threads_per_block() == 1 { HOST_LANES } else { vector_lanes(operands) }
 }
 

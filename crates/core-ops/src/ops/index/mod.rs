@@ -18,7 +18,7 @@ use crate::{Dims, Layout, Tensor};
 const HOST_RUN: usize = 256;
 
 /// What the indices point at.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Indexing {
     /// Each is one element's position along this axis. They have the packed tensor's shape.
     Elements(usize),

@@ -14,7 +14,7 @@ const IN_ORDER: Source = source!("scatter_in_order", "lookup.hip", "runs.hip", "
 const MOST_ENTRIES_IN_ORDER: usize = 64;
 
 /// How an element is combined with a value.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Update {
     /// The value replaces it.
     Assign,

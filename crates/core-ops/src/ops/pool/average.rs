@@ -18,7 +18,7 @@ const TAPS_PER_THREAD: usize = 8;
 const ADJACENT_CHANNELS: usize = 32;
 
 /// Which positions each output averages.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Averaging {
     /// A sliding window without dilation, over an image.
     Window {

@@ -5,7 +5,7 @@ use crate::ops::copy::{pad, reshape};
 use crate::{AxisRange, Context, Number, Result, Tensor};
 
 /// A window that slides over an image's height and width.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Window {
     /// Taps along each axis.
     pub size: [usize; 2],

@@ -1,23 +1,24 @@
 //! Rounding scales to what their storage format can hold.
 
 use crate::kernel::{Launch, Source, source};
+use crate::platform::Real;
 use crate::{Context, DType, Number, Result, Tensor};
 
 const ROUND_SCALES: Source = source!("round_scales");
 
 /// The positive values of a float format no wider than `f32`.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ScaleFormat {
     /// The low bits of a normal `f32` that it lacks.
     pub spare_bits: u32,
     /// Below this, its values are evenly spaced.
-    pub least_normal: f32,
+    pub least_normal: Real,
     /// That spacing.
-    pub subnormal_step: f32,
+    pub subnormal_step: Real,
     /// What anything lower rounds to.
-    pub least: f32,
+    pub least: Real,
     /// What anything greater rounds to.
-    pub greatest: f32,
+    pub greatest: Real,
 }
 
 /// Packed `f32` scales, rounded up so that no value clips. One that is not positive becomes the
@@ -38,7 +39,7 @@ pub fn round_scales(
         ("least", format.least),
         ("greatest", format.greatest),
     ] {
-        launch.number(name, Number::float(value.into(), DType::F32));
+        launch.number(name, Number::float(value.get(), DType::F32));
     }
     launch.number("spare_bits", Number::integer(format.spare_bits.into(), DType::U32));
     launch.run_each(cx, scales.len())?;

@@ -26,6 +26,18 @@ impl Generator {
         Self { seed, counter: 0 }
     }
 
+    /// The position as a kernel takes it: the seed, and the low and the high half of the counter.
+    pub fn words(self) -> [Number; 3] {
+        [self.seed, self.counter as u64, (self.counter >> 64) as u64]
+            .map(|it| Number::integer(it.into(), DType::U64))
+    }
+
+    /// The inverse of [`Self::words`].
+    pub fn from_words(words: [Number; 3]) -> Self {
+        let [seed, low, high] = words.map(Number::bits);
+        Self { seed, counter: u128::from(high) << 64 | u128::from(low) }
+    }
+
     /// Sets aside the counters for `len` elements, and returns the position of the first.
     pub fn reserve(&mut self, sampler: &Sampler, len: usize) -> Self {
         let first = *self;
@@ -41,13 +53,12 @@ pub fn random(
     position: Generator,
     shape: &[usize],
 ) -> Result<Tensor> {
-    let word = |bits: u64| Number::integer(bits.into(), DType::U64);
     let drawn = cx.empty(shape, sampler.drawn_as)?;
     let mut launch = Launch::new(sampler.source);
     launch.output("result", &drawn).size("len", drawn.len()).constant("LANES", sampler.lanes);
-    launch.number("seed", word(position.seed));
-    launch.number("counter_low", word(position.counter as u64));
-    launch.number("counter_high", word((position.counter >> 64) as u64));
+    for (name, word) in ["seed", "counter_low", "counter_high"].into_iter().zip(position.words()) {
+        launch.number(name, word);
+    }
     for &(name, number) in &sampler.parameters {
         launch.number(name, number);
     }

@@ -24,6 +24,15 @@ pub enum Distribution {
     Normal(f64, f64),
 }
 
+// A `Sampler` refuses NaN.
+impl Eq for Distribution {}
+
+impl std::hash::Hash for Distribution {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        std::mem::discriminant(self).hash(state);
+    }
+}
+
 /// A distribution that is known to make sense for an element type.
 pub struct Sampler {
     pub(super) source: Source,

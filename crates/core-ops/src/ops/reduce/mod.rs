@@ -8,7 +8,7 @@ const REDUCE: Source = source!("reduce", "../lines/lines.hip", "fold.hip");
 const LOCATE: Source = source!("locate", "../lines/lines.hip", "fold.hip");
 
 /// What is made of the elements of a line. Integers wrap, and a NaN comes through.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Reduction {
     /// Their sum.
     Sum,
@@ -49,7 +49,7 @@ impl Reduction {
 }
 
 /// One end of the order of numbers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Extreme {
     /// The largest.
     Max,
@@ -64,7 +64,18 @@ pub fn reduce(
     x: &Tensor,
     axes: &[usize],
 ) -> Result<Tensor> {
-    let y = cx.device.allocate(reduced_layout(cx, x, axes), reduction.dtype(x.dtype()))?;
+    reduce_as(cx, reduction, x, axes, reduction.dtype(x.dtype()))
+}
+
+/// [`reduce`], for a sum that may be wider than its terms.
+pub fn reduce_as(
+    cx: &mut Context,
+    reduction: Reduction,
+    x: &Tensor,
+    axes: &[usize],
+    dtype: DType,
+) -> Result<Tensor> {
+    let y = cx.device.allocate(reduced_layout(cx, x, axes), dtype)?;
     if y.is_empty() {
         return Ok(y);
     }

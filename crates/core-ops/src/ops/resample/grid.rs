@@ -10,7 +10,7 @@ const SAMPLE_GRID: Source = source!("sample_grid", "../image/image.hip");
 const CHANNELS_PER_THREAD: usize = 8;
 
 /// What lies outside an image. `sample_grid.hip` has the same order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Outside {
     /// Zeros.
     Zeros,
@@ -21,7 +21,7 @@ pub enum Outside {
 }
 
 /// How to read an image at a position.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Sampling {
     /// Whether to blend four pixels, or else take the nearest, with ties to even.
     pub bilinear: bool,

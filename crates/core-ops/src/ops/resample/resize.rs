@@ -12,7 +12,7 @@ const RESIZE: Source = source!("resize", "../image/image.hip");
 const GRADIENT: Source = source!("resize_gradient", "../image/image.hip");
 
 /// How an output weighs the pixels around its position. `resize_taps.hip` has the same order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Filter {
     /// The pixel under the output's top left corner.
     Nearest,
@@ -38,7 +38,7 @@ impl Filter {
 }
 
 /// How to resize.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Resizing {
     /// The filter.
     pub filter: Filter,

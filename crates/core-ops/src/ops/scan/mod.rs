@@ -11,7 +11,7 @@ use crate::{Context, DType, Result, Tensor};
 const SCAN: Source = source!("scan", "../lines/lines.hip", "../reduce/fold.hip");
 
 /// What is made of the elements so far. Integers wrap, and a NaN stays.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Scan {
     /// Their sum.
     Sum,

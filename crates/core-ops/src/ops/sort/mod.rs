@@ -25,7 +25,7 @@ const GPU: Sizes = Sizes { tile: 2048, least_tile: 512, chunk: 8 };
 const HOST: Sizes = Sizes { tile: 32, least_tile: 32, chunk: 4096 };
 
 /// What to sort for.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Order {
     /// The axis to sort along.
     pub axis: usize,

@@ -1,0 +1,93 @@
+//! Running a queue's pending work.
+
+use std::sync::Arc;
+
+use burn_miopen_core::DType;
+use burn_miopen_core::ops::convolution::fuses_residuals;
+
+use super::snapshot::Snapshot;
+use super::walk::Walk;
+use super::{Engine, Node, Queue};
+use crate::ir::Options;
+use crate::passes::Schedule;
+
+/// How much of a queue to run.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Extent {
+    All,
+    /// What later operations can no longer fuse with.
+    Closed,
+}
+
+/// Launches work of `queue`, and in any case `wanted`. A failure stays with the nodes it hits.
+pub(super) fn run_queue(
+    engine: &Engine,
+    queue: &Arc<Queue>,
+    extent: Extent,
+    wanted: Option<&Arc<Node>>,
+) {
+    run_batch(engine, queue, extent, wanted);
+    engine.device.tune();
+}
+
+fn run_batch(engine: &Engine, queue: &Arc<Queue>, extent: Extent, wanted: Option<&Arc<Node>>) {
+    let (device, is_all) = (&engine.device, extent == Extent::All);
+    let cx = &mut device.context(queue.faults.clone());
+    engine.turns.wait_for_needed(cx, queue, wanted);
+    let (mut listed, end) = queue.take();
+    if is_all || queue.has_parked_enough() {
+        listed.splice(..0, queue.take_parked());
+    }
+    listed.splice(..0, queue.take_costly(is_all));
+    listed.extend(wanted.cloned());
+    if !listed.iter().any(|node| node.is_pending()) {
+        return;
+    }
+
+    let mut snapshot = Snapshot::take(cx, queue, listed, end);
+    if let Some(place) = wanted.filter(|it| it.is_pending()).and_then(|it| snapshot.place_of(it)) {
+        snapshot.graph[place].usage.is_wanted = true;
+    }
+    snapshot.graph.options = Options {
+        fuses: device.settings().fusion,
+        fuses_residuals: [DType::F32, DType::F16, DType::BF16]
+            .map(|it| fuses_residuals(device, it)),
+        is_capturing: snapshot.queues.iter().any(|it| engine.watch.is_capturing(it)),
+        may_wait: !is_all,
+    };
+    let schedule = engine.schedules.lock().of(std::mem::take(&mut snapshot.graph));
+    set_aside(engine, queue, &snapshot, &schedule);
+
+    let _turn = (engine.live_threads() > 1 && snapshot.queues.len() == 1)
+        .then(|| engine.turns.take(cx, queue));
+    if !is_all && wanted.is_none() {
+        cx.defer_launches();
+    }
+    Walk::new(&schedule, snapshot).run(cx);
+}
+
+/// Sees to the nodes that the schedule leaves pending.
+fn set_aside(
+    engine: &Engine,
+    queue: &Arc<Queue>,
+    Snapshot { nodes, is_listed, .. }: &Snapshot,
+    schedule: &Schedule,
+) {
+    let open = schedule.open.iter().filter(|&&id| is_listed[id]).map(|&id| &nodes[id]);
+    queue.put_back(open.filter(|node| Arc::ptr_eq(&node.queue, queue)).map(Arc::downgrade));
+
+    let (parked, bytes) = &schedule.parked;
+    parked.iter().for_each(|&id| nodes[id].update(|it| it.is_parked = true));
+    queue.park(parked.iter().map(|&id| &nodes[id]), *bytes);
+
+    for &(id, is_held) in &schedule.skipped {
+        nodes[id].update(|it| it.was_skipped = true);
+        if is_held {
+            engine.watch.keep(&nodes[id]);
+        }
+    }
+    schedule
+        .stand_ins
+        .iter()
+        .for_each(|&[input, _]| nodes[input].queue.note_stand_in(&nodes[input]));
+}

@@ -1,0 +1,154 @@
+//! Adding operations to the graph. Callers have checked the shapes, and say what the results are.
+
+use std::sync::{Arc, OnceLock};
+
+use burn_backend::{DType, Shape, TensorMetadata};
+use burn_miopen_core::{Number, Result, Tensor};
+use smallvec::SmallVec;
+
+use super::batch::{Extent, run_queue};
+use super::node::{Inputs, Pending, State};
+use super::{Engine, Node, Queue};
+use crate::MiopenTensor;
+use crate::ir::Op;
+
+/// Defers an operation on at least one tensor, and no scalar.
+pub(crate) fn defer(
+    name: &'static str,
+    op: impl Into<Op>,
+    inputs: impl AsRef<[MiopenTensor]> + IntoIterator<Item = MiopenTensor>,
+    shape: impl Into<Shape>,
+    dtype: impl Into<DType>,
+) -> MiopenTensor {
+    let engine = inputs.as_ref()[0].engine();
+    Operation { name, op: op.into(), scalars: &[] }.record(
+        engine,
+        inputs,
+        shape.into(),
+        dtype.into(),
+    )
+}
+
+/// [`defer`], for an operation that has several results. Each call of the closure gives the next.
+pub(crate) fn defer_parts<
+    R: IntoIterator<Item = (Shape, DType)>,
+    I: AsRef<[MiopenTensor]> + IntoIterator<Item = MiopenTensor>,
+    O: Into<Op>,
+>(
+    name: &'static str,
+    op: O,
+    inputs: I,
+    results: R,
+) -> impl FnMut() -> MiopenTensor + use<R, I, O> {
+    let results: SmallVec<[_; 8]> = results.into_iter().collect();
+    let all = defer(name, op, inputs, results[0].0.clone(), results[0].1);
+    let part = |(index, (shape, dtype))| defer(name, Op::Part(index), [all.clone()], shape, dtype);
+    let mut parts =
+        results.into_iter().enumerate().map(part).collect::<SmallVec<[_; 8]>>().into_iter();
+    move || parts.next().expect("one part per result")
+}
+
+pub(crate) struct Operation<'a> {
+    /// Its name in errors.
+    pub(crate) name: &'static str,
+    pub(crate) op: Op,
+    pub(crate) scalars: &'a [Number],
+}
+
+impl Operation<'_> {
+    /// Puts it in the calling thread's queue, and runs a batch if one is due.
+    pub(crate) fn record(
+        self,
+        engine: &'static Engine,
+        tensors: impl IntoIterator<Item = MiopenTensor>,
+        shape: Shape,
+        dtype: DType,
+    ) -> MiopenTensor {
+        let (Self { name, op, scalars }, queue, mut inputs) = (self, engine.queue(), Inputs::new());
+        for input in tensors {
+            let (here, there) = (engine.handle, input.device());
+            assert!(
+                here == there,
+                "{name}: the tensors are on different devices, {here:?} and {there:?}"
+            );
+            queue.script.note_operand(&input.node);
+            inputs.push(input.node);
+        }
+        if let Op::Map(_) = op {
+            scalars.iter().for_each(|scalar| queue.script.note((scalar, shape.as_slice())));
+        }
+        let scalars = SmallVec::from_slice(scalars);
+        let state = State::Pending(Pending {
+            op,
+            inputs,
+            scalars,
+            rectified: None,
+            was_skipped: false,
+            is_parked: false,
+        });
+        let (node, batch_is_due) = queue.push(|position| {
+            let mut node = Node::new(name, engine, queue.clone(), (shape, dtype), state);
+            (node.sequence, node.position) = (engine.next_sequence(), position);
+            node
+        });
+        engine.watch.add(&node);
+        if batch_is_due {
+            run_queue(engine, &queue, Extent::Closed, None);
+        }
+        MiopenTensor { node }
+    }
+}
+
+impl Node {
+    fn new(
+        name: &'static str,
+        engine: &'static Engine,
+        queue: Arc<Queue>,
+        (shape, dtype): (Shape, DType),
+        state: State,
+    ) -> Self {
+        let (origin, is_update_target, place) = (OnceLock::new(), false.into(), 0.into());
+        Self {
+            engine,
+            queue,
+            sequence: 0,
+            position: 0,
+            name,
+            shape,
+            dtype,
+            state: state.into(),
+            origin,
+            is_update_target,
+            place,
+        }
+    }
+}
+
+impl MiopenTensor {
+    /// A tensor whose value, or failure, is known already.
+    pub(crate) fn settled(
+        name: &'static str,
+        engine: &'static Engine,
+        shape: Shape,
+        dtype: DType,
+        value: Result<Tensor>,
+    ) -> Self {
+        let queue = engine.queue();
+        let state = queue.report(name, value).map_or_else(State::Failed, State::Ready);
+        Self { node: Arc::new(Node::new(name, engine, queue, (shape, dtype), state)) }
+    }
+
+    /// Another view of this tensor's computed value.
+    pub(crate) fn viewed_as(&self, view: Tensor, dtype: DType) -> Self {
+        let (Node { engine, name, queue, .. }, shape) = (&*self.node, Shape::from(view.shape()));
+        Self {
+            node: Arc::new(Node::new(
+                name,
+                engine,
+                queue.clone(),
+                (shape, dtype),
+                State::Ready(view),
+            )),
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! The operations that the passes understand.
+
+use std::sync::Arc;
+
+use burn_miopen_core::ops::convolution::Geometry;
+use burn_miopen_core::ops::index::{Indexing, Update};
+use burn_miopen_core::ops::reduce::Reduction;
+use burn_miopen_core::platform::{Direction, Real};
+use burn_miopen_core::{AxisRange, Dims, Function, Layout};
+
+use super::External;
+
+/// One for each leading axis.
+pub(crate) type Ranges = Arc<[AxisRange]>;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Op {
+    /// A computed tensor, which keeps this many bytes alive.
+    Input(usize),
+    /// An elementwise function of the inputs, which broadcast, and then of the scalars.
+    Map(Function),
+    /// The elements that an index picks.
+    View(Arc<Layout>),
+    /// A view in memory of its own.
+    Copy(Arc<Layout>),
+    /// Along these axes.
+    Reduce(Reduction, Dims),
+    Matmul,
+    Convolution(Arc<Geometry>, Direction),
+    /// Of an input, a scale and a shift. Its parts are the output and then the moments.
+    TrainingNorm {
+        epsilon: Real,
+        rectifies: bool,
+    },
+    Composite(Arc<Composite>),
+    /// Along this axis.
+    Concat(usize),
+    /// The first input, with the second in these ranges.
+    Assign(Ranges),
+    /// The first input, with the second added in these ranges.
+    Accumulate(Ranges),
+    /// Of a source and indices.
+    Gather(Indexing),
+    /// Of a target, indices and values.
+    Scatter(Indexing, Update),
+    /// One of its input's several results.
+    Part(usize),
+    External(Arc<External>),
+}
+
+/// Steps that a vendor may run as one plan. The inputs and scalars are theirs, in this order.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Composite {
+    pub(crate) convolution: Option<Arc<Geometry>>,
+    pub(crate) has_bias: bool,
+    pub(crate) has_norm: bool,
+    pub(crate) has_residual: bool,
+    pub(crate) activation: Option<Function>,
+}
+
+impl Composite {
+    /// The names of the operations that it stands for.
+    pub(crate) fn decomposition(&self) -> impl Iterator<Item = &'static str> {
+        let maps = [
+            self.has_bias.then_some(Function::Add),
+            self.has_norm.then_some(Function::Normalize),
+            self.has_residual.then_some(Function::Add),
+            self.activation,
+        ];
+        let convolution = self.convolution.as_ref().map(|_| "convolution");
+        convolution.into_iter().chain(maps.into_iter().flatten().map(Function::name))
+    }
+}
+
+impl Op {
+    /// Whether a kernel can compute any one of its elements on the spot.
+    pub(crate) fn is_inlinable(&self) -> bool {
+        matches!(self, Self::Map(_) | Self::View(_))
+    }
+
+    pub(crate) fn is_map(&self, function: Function) -> bool {
+        *self == Self::Map(function)
+    }
+
+    /// Whether it writes into its first input, if nothing else sees that.
+    pub(crate) fn updates_in_place(&self) -> bool {
+        matches!(self, Self::Assign(_) | Self::Accumulate(_))
+    }
+
+    /// Whether only its [`Self::Part`]s have values.
+    pub(crate) fn has_parts(&self) -> bool {
+        match self {
+            Self::TrainingNorm { .. } => true,
+            Self::External(external) => external.has_parts(),
+            _ => false,
+        }
+    }
+}
+
+impl From<External> for Op {
+    fn from(external: External) -> Self {
+        Self::External(Arc::new(external))
+    }
+}

@@ -1,0 +1,76 @@
+//! Joining tensors along an axis.
+
+use super::copy::{as_bits, copy_into};
+use super::fused::Preference;
+use crate::kernel::{Launch, Source, source};
+use crate::{Context, DType, Result, Tensor};
+
+const CONCAT: Source = source!("concat");
+
+/// The most parts in a launch, and the most elements of a part that shares one.
+const MOST_PARTS: usize = 128;
+const SMALL_PART: usize = 1 << 16;
+/// Fewer parts are copied one by one.
+const LEAST_PARTS: usize = 4;
+/// The elements that a block copies.
+const TILE: usize = 1024;
+
+/// An uninitialized result. Unless its readers prefer another layout, it has that of the parts.
+pub fn allocate<'t>(
+    cx: &Context,
+    parts: impl Iterator<Item = &'t Tensor> + Clone,
+    (shape, dtype): (&[usize], DType),
+    preference: &Preference,
+) -> Result<Tensor> {
+    let inherited = cx.inherited_order(shape.len(), parts.take(1));
+    cx.device.allocate(preference.layout(cx, (shape, dtype), &inherited), dtype)
+}
+
+/// Copies each part into `joined`, from its position along `axis` on.
+pub fn place(
+    cx: &mut Context,
+    parts: &[(usize, Tensor)],
+    axis: usize,
+    joined: &Tensor,
+) -> Result<()> {
+    let is_small = |(_, part): &&(usize, Tensor)| {
+        (1..=SMALL_PART).contains(&part.len())
+            && part.layout().is_contiguous()
+            && !part.has_unsigned_zeros()
+    };
+    let shares =
+        joined.layout().is_contiguous() && parts.iter().filter(is_small).count() >= LEAST_PARTS;
+    let (small, large): (Vec<_>, Vec<_>) = parts.iter().partition(|it| shares && is_small(it));
+    for (first, part) in large {
+        copy_into(
+            cx,
+            part,
+            &joined.view(|layout| layout.narrow(axis, *first, part.shape()[axis])),
+        )?;
+    }
+    let (rows, inner) = (
+        joined.shape()[..axis].iter().product(),
+        joined.shape()[axis + 1..].iter().product::<usize>(),
+    );
+    for some in small.chunks(MOST_PARTS) {
+        let (mut starts, mut runs) = ([0; MOST_PARTS], [0; MOST_PARTS]);
+        for (at, (first, part)) in some.iter().enumerate() {
+            (starts[at], runs[at]) = (first * inner, part.shape()[axis] * inner);
+        }
+        let tiles = some.iter().map(|(_, part)| part.len().div_ceil(TILE)).max().unwrap_or(0);
+        let bits: Vec<_> = some.iter().map(|(_, part)| as_bits(part)).collect();
+        let mut launch = Launch::new(CONCAT);
+        launch.output("result", &as_bits(joined)).array("parts", bits.iter(), MOST_PARTS, false);
+        launch
+            .sizes("start", &starts)
+            .sizes("run", &runs)
+            .size("result_run", joined.shape()[axis] * inner);
+        launch
+            .constant("TILE", TILE)
+            .size("rows", rows)
+            .size("count", some.len())
+            .size("tiles", tiles);
+        launch.run_blocks(cx, some.len() * tiles)?;
+    }
+    Ok(())
+}
