@@ -1,8 +1,10 @@
 //! Random programs over all families of operations, judged against Flex in f64.
 
 use burn::tensor::IndexingUpdateOp::Add;
-use burn::tensor::activation::{relu, sigmoid, softmax};
-use burn::tensor::module::{avg_pool2d, batch_norm, batch_norm_train, conv_transpose2d, conv2d};
+use burn::tensor::activation::{log_softmax, relu, sigmoid, softmax};
+use burn::tensor::module::{
+    avg_pool2d, batch_norm, batch_norm_train, conv_transpose2d, conv2d, layer_norm,
+};
 use burn::tensor::ops::{AvgPoolOptions, ConvOptions, ConvTransposeOptions};
 use burn::tensor::{DType, Device, Tensor, s};
 use proptest::prelude::*;
@@ -10,47 +12,59 @@ use proptest::test_runner::{Config, RngSeed, TestRunner};
 
 use crate::harness::*;
 
-/// Every value has this shape, so that any step fits any operands.
-const SHAPE: [usize; 4] = [4; 4];
+/// All four axes of every value have one length, so that any step fits any operands. Only at the
+/// longer one do values stay unwritten.
+const SIDES: [usize; 2] = [4, 12];
 /// Keeps a constant channel from magnifying rounding errors.
 const EPSILON: f64 = 0.1;
 
 macro_rules! operations {
-    (|$x:ident, $y:ident, $source:ident| $($name:ident => $value:expr,)*) => {
-        #[derive(Clone, Copy, Debug)]
+    (|$x:ident, $y:ident, $side:ident, $source:ident| $($name:ident => $value:expr,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq)]
         enum Op { $($name,)* }
 
         impl Op {
             const ALL: &[Self] = &[$(Self::$name,)*];
 
             fn apply(self, $x: Tensor<4>, $y: Tensor<4>, $source: &mut Source) -> Tensor<4> {
+                let [$side, ..] = $x.dims();
                 match self { $(Self::$name => $value,)* }
             }
         }
     };
 }
 
-operations! { |x, y, source|
+operations! { |x, y, side, source|
     Sum => x + y,
     Product => x * y.tanh(),
     Scale => x * 0.75 - 0.125,
     // The shift keeps exact zeros away from the kink.
     Relu => relu(x - 0.013),
+    KinklessRelu => relu(x).square().tanh(),
     Sigmoid => sigmoid(x),
-    Choose => x.mask_where(source.mask(SHAPE), y),
+    Silu => sigmoid(x.clone()) * x,
+    Choose => x.mask_where(source.mask([side; 4]), y),
     Permute => x.permute([0, 3, 1, 2]),
     Flip => x.flip([1, 3]),
-    Reshape => x.reshape([16, 16]).transpose().reshape(SHAPE),
-    Broadcast => x.narrow(2, 1, 1).expand(SHAPE),
-    Join => Tensor::cat(vec![x.narrow(1, 1, 3), y.narrow(1, 0, 1)], 1),
-    Assign => x.slice_assign(s![1..3], y.slice(s![..;2])),
+    Reshape => x.reshape([side * side; 2]).transpose().reshape([side; 4]),
+    Broadcast => x.narrow(2, 1, 1).expand([side; 4]),
+    Join => Tensor::cat(vec![x.narrow(1, 1, side - 1), y.narrow(1, 0, 1)], 1),
+    Assign => x.slice_assign(s![1..1 + side / 2], y.slice(s![..;2])),
     Mean => x - y.mean_dim(1),
-    Total => x + y.sum_dims(&[0, 2, 3]) / 64.0,
-    Scan => x.cumsum(3) / 4.0,
+    Total => x + y.sum_dims(&[0, 2, 3]) / side.pow(3) as f64,
+    Scan => x.cumsum(3) / side as f64,
     Softmax => softmax(x, 3),
-    Matmul => x.matmul(y.tanh()) / 2.0,
+    LogSoftmax => log_softmax(x, 1) / 4.0,
+    LayerNorm => layer_norm(x, vector(y.clone()), Some(vector(y.flip([0]))), EPSILON),
+    GroupNorm => {
+        let grouped = x.reshape([side, 2, side.pow(3) / 2]);
+        let centered = grouped.clone() - grouped.mean_dim(2);
+        (centered.clone() / (centered.square().mean_dim(2) + EPSILON).sqrt()).reshape([side; 4])
+    },
+    Matmul => x.matmul(y.tanh()) / (side / 2) as f64,
+    Linear => x.matmul(y.slice(s![0, 0]).tanh()) / (side / 2) as f64,
     Convolution => conv2d(x, filter(y.clone()), Some(vector(y)), ConvOptions::new([1; 2], [1; 2], [1; 2], 1)),
-    Depthwise => conv2d(x, filter(y).narrow(1, 0, 1), None, ConvOptions::new([1; 2], [1; 2], [1; 2], 4)),
+    Depthwise => conv2d(x, filter(y).narrow(1, 0, 1), None, ConvOptions::new([1; 2], [1; 2], [1; 2], side)),
     Transposed => conv_transpose2d(x, filter(y), None, ConvTransposeOptions::new([1; 2], [1; 2], [0; 2], [1; 2], 1)),
     Pool => {
         let (kernel_size, stride, padding) = ([3; 2], [1; 2], [(1, 1); 2]);
@@ -61,19 +75,21 @@ operations! { |x, y, source|
         let it = vector(y);
         batch_norm(x, it.clone(), it.clone(), it.clone().neg(), it.square(), EPSILON)
     },
-    Select => x.select(1, source.int([4], DType::I32, 0..4)),
-    Gather => x.gather(3, source.int(SHAPE, DType::I32, 0..4)),
-    Scatter => x.scatter(2, source.int(SHAPE, DType::I32, 0..4), y / 2.0, Add),
+    Select => x.select(1, source.int([side], DType::I32, 0..side as i64)),
+    Gather => x.gather(3, source.int([side; 4], DType::I32, 0..side as i64)),
+    Pick => x + y.tanh().gather(3, source.int([side, side, side, 1], DType::I32, 0..side as i64)),
+    Scatter => x.scatter(2, source.int([side; 4], DType::I32, 0..side as i64), y / 2.0, Add),
 }
 
 /// Without NaN, since algorithms differ in whether a tap that meets padding is multiplied at all.
 fn filter(values: Tensor<4>) -> Tensor<4> {
-    let taps = values.slice(s![.., .., 1.., 1..]).tanh() / 4.0;
+    let [side, ..] = values.dims();
+    let taps = values.slice(s![.., .., 1..4, 1..4]).tanh() / side as f64;
     taps.clone().mask_fill(taps.is_nan(), 0.0)
 }
 
 fn vector(values: Tensor<4>) -> Tensor<1> {
-    values.slice(s![0, 0, 0]).reshape([4]).tanh()
+    values.slice(s![0, 0, 0]).reshape([-1]).tanh()
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -96,35 +112,48 @@ struct Step {
 #[derive(Clone, Debug)]
 struct Program {
     steps: Vec<Step>,
+    side: usize,
+    dtype: DType,
     view: View,
     differentiates: bool,
-    has_a_nan: bool,
+    /// What about one element of each input is.
+    non_finite: Option<f64>,
 }
 
 fn programs() -> impl Strategy<Value = Program> {
+    use prop::sample::select;
     let then = prop_oneof![8 => Just(Then::Nothing), 1 => Just(Then::Flush), 1 => Just(Then::Read)];
-    let step = (prop::sample::select(Op::ALL), [0..2_usize, 0..8], prop::bool::weighted(0.3), then)
+    let step = (select(Op::ALL), [0..2_usize, 0..8], prop::bool::weighted(0.3), then)
         .prop_map(|(op, operands, holds_operand, then)| Step { op, operands, holds_operand, then });
-    (prop::collection::vec(step, 1..14), views(), any::<bool>(), prop::bool::weighted(0.2))
-        .prop_map(|(steps, view, differentiates, has_a_nan)| Program {
-            steps,
-            view,
-            differentiates,
-            has_a_nan: has_a_nan && !differentiates,
-        })
+    let side = prop::bool::weighted(0.25).prop_map(|is_long| SIDES[usize::from(is_long)]);
+    let dtype = select(vec![DType::F32, DType::F32, DType::BF16, DType::F16]);
+    let non_finite = prop::option::weighted(0.3, select(&SPECIALS[..3]));
+    (prop::collection::vec(step, 1..14), side, dtype, views(), any::<bool>(), non_finite).prop_map(
+        |(mut steps, side, dtype, view, differentiates, non_finite)| {
+            // Among many or coarse values, rounding would put one on the other side of the kink.
+            if differentiates && (side, dtype) != (SIDES[0], DType::F32) {
+                steps
+                    .iter_mut()
+                    .filter(|it| it.op == Op::Relu)
+                    .for_each(|it| it.op = Op::KinklessRelu);
+            }
+            let non_finite = non_finite.filter(|_| !differentiates);
+            Program { steps, side, dtype, view, differentiates, non_finite }
+        },
+    )
 }
 
 impl Program {
     /// What it reads on the way, the values that it ends with, and its inputs' gradients.
-    fn run(&self, device: &Device, dtype: DType) -> Vec<Vec<f64>> {
-        let mut source = Source::new(device.clone());
+    fn run(&self, mut source: Source) -> Vec<Vec<f64>> {
+        let (device, shape, dtype) = (source.device.clone(), [self.side; 4], self.dtype);
         if self.differentiates {
             source.device = device.clone().autodiff();
         }
         let inputs = [View::Packed, self.view].map(|view| {
-            let input = source.viewed(view).float_with(SHAPE, dtype, |unit| match unit {
-                ..0.004 if self.has_a_nan => f64::NAN,
-                _ => f64::from(2.0 * unit as f32 - 1.0),
+            let input = source.viewed(view).float_with(shape, dtype, |unit| {
+                let is_rare = unit * (self.side.pow(4) as f64) < 1.0;
+                self.non_finite.filter(|_| is_rare).unwrap_or(2.0 * unit - 1.0)
             });
             if self.differentiates { input.detach().require_grad() } else { input }
         });
@@ -143,9 +172,7 @@ impl Program {
             values.push(result);
         }
         if let Some(variables) = variables {
-            let weighted = |it: &Tensor<4>| {
-                it.clone() * source.float_with(SHAPE, dtype, |unit| f64::from(unit as f32))
-            };
+            let weighted = |it: &Tensor<4>| it.clone() * source.float(shape, dtype);
             let terms = values.iter().chain(&variables).map(weighted);
             let gradients = terms.reduce(|sum, term| sum + term).unwrap().sum().backward();
             results.extend(variables.map(|it| it.grad(&gradients).unwrap().into_data()));
@@ -155,15 +182,17 @@ impl Program {
     }
 }
 
-/// The largest error as a share of the largest value, or of 1. A misplaced NaN is an infinite one.
+/// The largest error as a share of the largest value, or of 1. A misplaced NaN or infinity is an
+/// infinite one.
 fn error(results: &[Vec<f64>], exact: &[Vec<f64>]) -> f64 {
     let of_tensor = |(result, exact): (&Vec<f64>, &Vec<f64>)| {
-        let distances =
-            result.iter().zip(exact).map(|(got, want)| match got.is_nan() == want.is_nan() {
-                true => (got - want).abs(),
-                false => f64::INFINITY,
-            });
-        distances.fold(0.0, f64::max) / exact.iter().map(|it| it.abs()).fold(1.0, f64::max)
+        let distances = result.iter().zip(exact).map(|(got, want)| match () {
+            () if got == want || got.is_nan() && want.is_nan() => 0.0,
+            () if got.is_finite() && want.is_finite() => (got - want).abs(),
+            () => f64::INFINITY,
+        });
+        let finite = exact.iter().filter(|it| it.is_finite());
+        distances.fold(0.0, f64::max) / finite.map(|it| it.abs()).fold(1.0, f64::max)
     };
     results.iter().zip(exact).map(of_tensor).fold(0.0, f64::max)
 }
@@ -177,12 +206,13 @@ fn a_random_program_is_as_exact_as_on_flex() {
     let mut runner = TestRunner::new(Config { rng_seed, max_shrink_iters: 200, ..cases(count) });
     let device = private(untuned);
     let outcome = runner.run(&programs(), |program| {
-        let exact = program.run(&Device::flex(), DType::F64);
+        let exact = program.run(Source::exact());
         let [ours, flex] =
-            [&device, &Device::flex()].map(|it| error(&program.run(it, DType::F32), &exact));
-        prop_assert!(flex.is_finite(), "Flex has NaN in other places in f32 than in f64");
+            [device.clone(), Device::flex()].map(|it| error(&program.run(Source::new(it)), &exact));
+        // Otherwise the type itself decides what is finite, as when a weight rounds to zero.
+        prop_assume!(flex.is_finite());
         // Two orders of summation differ by chance, so a step may add one more rounding than Flex's.
-        let chance = program.steps.len() as f64 * f64::from(f32::EPSILON);
+        let chance = program.steps.len() as f64 * program.dtype.finfo().unwrap().epsilon;
         prop_assert!(ours <= 2.0 * flex + chance, "an error of {ours:e}, and Flex has {flex:e}");
         Ok(())
     });

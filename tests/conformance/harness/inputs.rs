@@ -52,7 +52,7 @@ pub struct Source {
     /// The layout of the tensors that are made next.
     pub view: View,
     /// Whether floats, once rounded to the type that was asked for, become `f64`.
-    pub(super) widens: bool,
+    widens: bool,
     pub(super) variables: Vec<ReadGradient>,
     state: u64,
 }
@@ -88,6 +88,11 @@ macro_rules! in_view {
 impl Source {
     pub fn new(device: Device) -> Self {
         Self { device, view: View::Packed, widens: false, variables: Vec::new(), state: 0 }
+    }
+
+    /// On Flex, in `f64`.
+    pub fn exact() -> Self {
+        Self { widens: true, ..Self::new(Device::flex()) }
     }
 
     /// Sets the layout of the tensors that are made next.

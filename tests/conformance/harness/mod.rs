@@ -89,9 +89,7 @@ pub fn agree_with_gradients<const D: usize>(case: impl Fn(&mut Source) -> Tensor
 /// [`agree_on`], with Flex computing in `f64`: for sums, which it would round to a half type as it goes.
 #[track_caller]
 pub fn agree_with_f64(device: &Device, case: impl Fn(&mut Source) -> Vec<TensorData>) {
-    let mut exact = Source::new(Device::flex());
-    exact.widens = true;
-    let (expected, actual) = (case(&mut exact), case(&mut Source::new(device.clone())));
+    let (expected, actual) = (case(&mut Source::exact()), case(&mut Source::new(device.clone())));
     assert!(!expected.is_empty() && actual.len() == expected.len());
     for (index, (actual, expected)) in actual.iter().zip(expected).enumerate() {
         assert_agrees(actual, &expected.convert_dtype(actual.dtype()), &format!("result {index}"));

@@ -32,7 +32,8 @@ pub(super) fn mark_needed(graph: &mut Graph) -> Vec<[Id; 2]> {
             let relu = written_relu(graph, &users[id], &in_memory);
             let behind_relu = relu.and_then(|_| behind_relu(graph, &users, id, cone.as_ref()));
             stand_ins.extend(relu.filter(|_| behind_relu.is_some()).map(|relu| [id, relu]));
-            let cheap = || cone.clone().filter(|it| !in_memory[id] && is_cheap(graph, id, it));
+            let cheap =
+                || cone.clone().filter(|it| !in_memory[id] && is_cheap(graph, &users[id], id, it));
             match behind_relu
                 .or_else(cheap)
                 .or_else(|| sparse(graph, id).filter(|_| users[id].is_empty()))
@@ -127,10 +128,10 @@ fn sparse(graph: &Graph, id: Id) -> Option<Cone> {
         && graph[positions].usage.is_checked
         && graph[values].len() * NEGLIGIBLE <= graph[id].len();
     let cone = Cone { inner: [zeros, id][..].into(), leaves: [positions, values][..].into() };
-    (is_sparse && may_skip(graph, id, &cone)).then_some(cone)
+    (is_sparse && graph[id].len() >= LEAST_SKIPPED && may_skip(graph, id, &cone)).then_some(cone)
 }
 
-fn is_cheap(graph: &Graph, id: Id, cone: &Cone) -> bool {
+fn is_cheap(graph: &Graph, users: &[Id], id: Id, cone: &Cone) -> bool {
     let value = &graph[id];
     let is_worthwhile = match &value.op {
         // Its readers get the sum with all its digits.
@@ -147,12 +148,15 @@ fn is_cheap(graph: &Graph, id: Id, cone: &Cone) -> bool {
         }
         _ => true,
     };
-    is_worthwhile && may_skip(graph, id, cone)
+    // A norm's deviation, say, which only a launch of its own could write.
+    let is_side_line = !users.is_empty()
+        && users.iter().all(|&user| graph[user].len() > value.len())
+        && cone.leaves.iter().all(|&it| matches!(graph[it].op, Op::Input(_)));
+    is_worthwhile && (value.len() >= LEAST_SKIPPED || is_side_line) && may_skip(graph, id, cone)
 }
 
 fn may_skip(graph: &Graph, id: Id, cone: &Cone) -> bool {
-    graph[id].len() >= LEAST_SKIPPED
-&& graph.options.fuses
+    graph.options.fuses
         && !graph.options.is_capturing
         && cone.functions(graph) <= MOST_RECOMPUTED_FUNCTIONS
         // Or a value that a loop keeps updating would grow into an ever longer chain.
