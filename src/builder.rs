@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use burn_dispatch::devices::NdArrayDevice;
 use burn_miopen_backend::MiopenDevice;
-use burn_miopen_backend::core::platform::{Format, RawStream};
+use burn_miopen_backend::core::hal::{Format, RawStream};
 use burn_miopen_backend::core::{self, Settings};
 use burn_tensor::Device;
 

@@ -53,7 +53,7 @@ use std::sync::Arc;
 
 pub(crate) use adapter::Adapter;
 use burn_miopen_backend::core::Context;
-use burn_miopen_backend::core::platform::{self, Grid, Support};
+use burn_miopen_backend::core::hal::{self, Grid, Support};
 use burn_tensor::DType;
 
 use crate::{DeviceInfo, Error, Layout, Platform};
@@ -190,7 +190,7 @@ impl Planner<'_, '_> {
 
 /// A compiled kernel, bound to the device's stream.
 #[derive(Clone)]
-pub struct Kernel(Arc<dyn platform::Kernel>);
+pub struct Kernel(Arc<dyn hal::Kernel>);
 
 impl Kernel {
     /// Queues `blocks` blocks of `threads` threads, with `arguments` as the fields of the struct.

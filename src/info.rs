@@ -38,7 +38,7 @@ pub fn info(device: &Device) -> DeviceInfo {
 
 impl DeviceInfo {
     pub(crate) fn of(device: &core::Device) -> Self {
-        let core::platform::Properties { platform, name, architecture, libraries, .. } =
+        let core::hal::Properties { platform, name, architecture, libraries, .. } =
             device.properties().clone();
         Self { platform, name, architecture, libraries, engines: device.engines() }
     }

@@ -27,7 +27,7 @@ mod seat;
 pub use builder::{DeviceBuilder, Layout};
 use burn_dispatch::devices::NdArrayDevice;
 use burn_miopen_backend::MiopenDevice;
-pub use burn_miopen_backend::core::platform::{PlatformKind as Platform, Search};
+pub use burn_miopen_backend::core::hal::{PlatformKind as Platform, Search};
 pub use burn_miopen_backend::core::{AllocatorMode, Error, Fallback, Guards, Stats, VendorCalls};
 use burn_tensor::Device;
 pub use explain::explain;
@@ -131,6 +131,6 @@ fn open(index: usize) -> Result<Device, Error> {
 fn add_build_hint() {
     static ONCE: std::sync::Once = std::sync::Once::new();
     if let Some(folder) = option_env!("BURN_MIOPEN_ROCM_HINT") {
-        ONCE.call_once(|| burn_miopen_backend::core::platform::hip::add_search_hint(folder.into()));
+        ONCE.call_once(|| burn_miopen_backend::core::hal::hip::add_search_hint(folder.into()));
     }
 }

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use burn_miopen_backend::core::ops::convolution::{Geometry, convolve};
+use burn_miopen_backend::core::hal::Geometry;
+use burn_miopen_backend::core::hal::{Direction, Format};
+use burn_miopen_backend::core::ops::convolution::convolve;
 use burn_miopen_backend::core::ops::copy;
 use burn_miopen_backend::core::ops::random::{Distribution, Generator, Sampler, random};
-use burn_miopen_backend::core::platform::{Direction, Format};
 use burn_miopen_backend::core::{Context, DType, Device, Dims, Result, Settings, Tensor, Winner};
 
 const BATCH: usize = 64;

@@ -8,7 +8,7 @@ use burn::tensor::module::{
 };
 use burn::tensor::ops::{AvgPoolOptions, MaxPoolOptions};
 use burn::tensor::{DType, Device, Distribution, Tensor};
-use burn_miopen_backend::core::platform::Format;
+use burn_miopen_backend::core::hal::Format;
 
 /// Many times the size of any GPU's cache.
 const SHAPE: [usize; 4] = [128, 256, 56, 56];

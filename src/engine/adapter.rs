@@ -2,7 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use burn_miopen_backend::core::platform::{self, DevicePtr, Format, Operands, Plan, Role, Support};
+use burn_miopen_backend::core::hal::{self, DevicePtr, Format, Operands, Plan, Role, Support};
 use burn_miopen_backend::core::{self, Context, Error, Result};
 use burn_tensor::DType;
 
@@ -19,16 +19,16 @@ impl<E: Engine> core::Engine for Adapter<E> {
     fn plan(
         &self,
         cx: &mut Context,
-        conv: &platform::Convolution,
-        direction: platform::Direction,
+        conv: &hal::Convolution,
+        direction: hal::Direction,
     ) -> Result<Support<Box<dyn Plan>>> {
         use Role::{Input, InputGrad, Output, OutputGrad, Weight, WeightGrad};
         let (direction, roles) = match direction {
-            platform::Direction::Forward => (Direction::Forward, [Input, Weight, Output]),
-            platform::Direction::BackwardData => {
+            hal::Direction::Forward => (Direction::Forward, [Input, Weight, Output]),
+            hal::Direction::BackwardData => {
                 (Direction::BackwardData, [InputGrad, Weight, OutputGrad])
             }
-            platform::Direction::BackwardWeight => {
+            hal::Direction::BackwardWeight => {
                 (Direction::BackwardWeight, [Input, WeightGrad, OutputGrad])
             }
         };

@@ -3,7 +3,7 @@ use burn::tensor::module::{
 };
 use burn::tensor::ops::{ConvOptions, ConvTransposeOptions};
 use burn::tensor::{DType, Device, Tensor};
-use burn_miopen_backend::core::platform::Format;
+use burn_miopen_backend::core::hal::Format;
 use proptest::prelude::*;
 
 use crate::harness::*;

@@ -8,7 +8,7 @@ use burn::tensor::ops::ConvOptions;
 use burn::tensor::{DType, Device, Tensor, capture};
 use burn_miopen::stats;
 use burn_miopen_backend::core::Winner;
-use burn_miopen_backend::core::platform::Format;
+use burn_miopen_backend::core::hal::Format;
 
 use crate::harness::*;
 

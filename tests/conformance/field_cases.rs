@@ -7,7 +7,7 @@ use burn::tensor::module::{
 use burn::tensor::ops::{ConvOptions, ConvTransposeOptions};
 use burn::tensor::{DType, Device, Tensor, TensorData};
 use burn_miopen::{Search, stats};
-use burn_miopen_backend::core::platform::Format;
+use burn_miopen_backend::core::hal::Format;
 
 use burn_miopen_backend::core::Winner;
 

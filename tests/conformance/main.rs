@@ -8,6 +8,7 @@ mod batch_norm;
 mod capture;
 mod compact;
 mod convolution;
+mod decomposed;
 mod derived_weights;
 mod device;
 mod elementwise;

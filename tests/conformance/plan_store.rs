@@ -46,6 +46,6 @@ fn a_second_start_checks_and_compiles_nothing() {
         );
         assert_eq!(second.fusion_plans, first.fusion_plans, "{both}");
         let engines = u64::from(platform() == Platform::Cuda);
-        assert_eq!(second.plan_store_hits, first.fusion_checks + engines, "{both}");
+        assert_eq!(second.plan_store_hits, first.fusion_plans + engines, "{both}");
     }
 }

@@ -4,7 +4,7 @@ use burn::tensor::module::conv2d;
 use burn::tensor::ops::ConvOptions;
 use burn::tensor::{DType, Device};
 use burn_miopen::{Guards, Search, stream};
-use burn_miopen_backend::core::platform::{Format, RawStream};
+use burn_miopen_backend::core::hal::{Format, RawStream};
 
 use crate::harness::{agree_on, private, with_gradients};
 

@@ -8,7 +8,7 @@ use burn::tensor::ops::{AvgPoolOptions, ConvOptions, MaxPoolOptions};
 use burn::tensor::{DType, Device, Tensor};
 use burn_miopen::{Search, stats};
 use burn_miopen_backend::core::Winner;
-use burn_miopen_backend::core::platform::Format;
+use burn_miopen_backend::core::hal::Format;
 
 use crate::harness::*;
 use crate::read;

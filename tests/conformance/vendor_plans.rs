@@ -209,7 +209,7 @@ fn a_norm_with_a_residual_and_a_relu_is_one_epilogue() {
 fn with_channels_last_the_vendor_is_offered_the_residual_too() {
     let device = private(|settings| {
         untuned(settings);
-        settings.format = Some(burn_miopen_backend::core::platform::Format::ChannelsLast);
+        settings.format = Some(burn_miopen_backend::core::hal::Format::ChannelsLast);
     });
     agree_on(&device, |source| read![residual_block(source.viewed(View::ChannelsLast))]);
     let stats = stats(&device);
@@ -269,9 +269,10 @@ fn a_lone_gradient_runs_on_the_vendor_and_its_kernel_repairs_special_values() {
         let stats = counted(|source| {
             source.device = source.device.clone().autodiff();
             let x = source.special([12, 24], dtype).require_grad();
-            // The views keep the neighbouring maps out of the gradient's chain.
+            // The selection keeps the neighbouring maps out of the gradient's kernel.
             let y: Tensor<2> = activation(x.clone());
-            let loss = (y.reshape([288]) * source.special([288], dtype)).sum();
+            let rows = Tensor::arange(0..12, &source.device).flip([0]);
+            let loss = (y.select(0, rows) * source.special([12, 24], dtype)).sum();
             source.device.sync().unwrap();
             read![x.grad(&loss.backward()).unwrap()]
         });

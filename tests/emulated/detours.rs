@@ -5,7 +5,7 @@ use burn::tensor::module::{conv1d, conv2d};
 use burn::tensor::ops::ConvOptions;
 use burn::tensor::{Tensor, TensorData};
 use burn_miopen::stats;
-use burn_miopen_backend::core::platform::Format;
+use burn_miopen_backend::core::hal::Format;
 
 use crate::child::{is_child, rerun, rerun_cold};
 use crate::harness::{Source, agree_on, agree_with_f64, miopen, private, with_gradients};

@@ -21,7 +21,6 @@ mod route;
 mod warnings;
 
 mod architectures;
-mod backlog;
 mod broken_plans;
 mod capture;
 mod changing_shapes;
@@ -39,4 +38,5 @@ mod search;
 mod settings;
 mod steady_state;
 mod stream;
+mod submission;
 mod wrong_numbers;

@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use burn::tensor::Tensor;
 use burn_miopen::{Stats, stats};
 use burn_miopen_backend::core::Settings;
-use burn_miopen_backend::core::platform::Format;
+use burn_miopen_backend::core::hal::Format;
 
 use crate::harness::{Source, agree_with_f64, miopen, on_vendor, private, untuned, with_gradients};
 

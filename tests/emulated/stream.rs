@@ -7,7 +7,7 @@ use burn::tensor::module::conv2d;
 use burn::tensor::ops::ConvOptions;
 use burn::tensor::{DType, Tensor};
 use burn_miopen::DeviceBuilder;
-use burn_miopen_backend::core::platform::RawStream;
+use burn_miopen_backend::core::hal::RawStream;
 use burn_miopen_backend::core::{Device, Settings};
 use libloading::os::unix::Library;
 

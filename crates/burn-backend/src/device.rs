@@ -4,18 +4,18 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use burn_backend::{BoolStore, DType, DeviceId, DeviceOps, DeviceSettings};
-use burn_miopen_core::platform::{self, Properties, RawStream};
+use burn_miopen_core::hal::{self, Properties, RawStream};
 use burn_miopen_core::{Device, Error, Result, Settings, Stats};
 use parking_lot::Mutex;
 
-use crate::exec::Engine;
+use crate::exec::Executor;
 
 /// The most devices of a platform. Private devices take the slots after them.
 const PLATFORM_SLOTS: usize = 256;
 const SLOTS: usize = 1024;
 
-/// Engines live as long as the process: libraries do not like being torn down while it exits.
-static ENGINES: [OnceLock<&'static Engine>; SLOTS] = [const { OnceLock::new() }; SLOTS];
+/// Executors live as long as the process: libraries do not like being torn down while it exits.
+static EXECUTORS: [OnceLock<&'static Executor>; SLOTS] = [const { OnceLock::new() }; SLOTS];
 
 /// One device of the selected platform.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -38,10 +38,10 @@ impl MiopenDevice {
     pub fn open_with(index: usize, change: impl FnOnce(&mut Settings)) -> Result<Self> {
         static OPENING: Mutex<()> = Mutex::new(());
         let _one_at_a_time = OPENING.lock();
-        if let Some(engine) = ENGINES[..PLATFORM_SLOTS].get(index).and_then(OnceLock::get) {
-            let mut wanted = engine.device.settings().clone();
+        if let Some(executor) = EXECUTORS[..PLATFORM_SLOTS].get(index).and_then(OnceLock::get) {
+            let mut wanted = executor.device.settings().clone();
             change(&mut wanted);
-            engine.device.check_same(&wanted, index)?;
+            executor.device.check_same(&wanted, index)?;
             return Ok(Self { slot: index as u16 });
         }
         let mut settings = Settings::from_env()?;
@@ -59,7 +59,7 @@ impl MiopenDevice {
 
     /// How many devices the selected platform has.
     pub fn count() -> Result<usize> {
-        Ok(platform::select(Settings::from_env()?.platform)?.devices.min(PLATFORM_SLOTS))
+        Ok(hal::select(Settings::from_env()?.platform)?.devices.min(PLATFORM_SLOTS))
     }
 
     /// Facts about the device.
@@ -69,46 +69,46 @@ impl MiopenDevice {
 
     /// The device underneath.
     pub fn core(self) -> &'static Device {
-        &self.engine().device
+        &self.executor().device
     }
 
     /// The stream that its work is queued on, on a platform that has one.
     pub fn stream(self) -> Option<RawStream> {
-        self.engine().device.runtime().stream()
+        self.executor().device.runtime().stream()
     }
 
     /// The counters of the work that has been launched.
     pub fn stats(self) -> Stats {
-        self.engine().device.stats()
+        self.executor().device.stats()
     }
 
     /// How many of the threads that have given it work are still alive.
     pub fn live_threads(self) -> usize {
-        self.engine().live_threads()
+        self.executor().live_threads()
     }
 
     /// The most bytes of memory in use at once since this was last asked. For benchmarks.
     pub fn take_peak_memory(self) -> usize {
-        self.engine().device.allocator().take_peak()
+        self.executor().device.allocator().take_peak()
     }
 
     fn register(slot: usize, device: Device) -> Result<Self> {
-        let cell = ENGINES.get(slot);
+        let cell = EXECUTORS.get(slot);
         let cell = cell.ok_or_else(|| {
             Error::NoDevice(format!("a process can open {SLOTS} devices at most"))
         })?;
         let handle = Self { slot: slot as u16 };
-        cell.get_or_init(|| Box::leak(Box::new(Engine::new(handle, device))));
+        cell.get_or_init(|| Box::leak(Box::new(Executor::new(handle, device))));
         Ok(handle)
     }
 
     /// Burn can make a handle without asking us, so this may be the first use of the device.
-    pub(crate) fn engine(self) -> &'static Engine {
-        match ENGINES.get(usize::from(self.slot)).and_then(OnceLock::get) {
-            Some(engine) => engine,
+    pub(crate) fn executor(self) -> &'static Executor {
+        match EXECUTORS.get(usize::from(self.slot)).and_then(OnceLock::get) {
+            Some(executor) => executor,
             None => Self::open(self.slot.into())
                 .unwrap_or_else(|error| panic!("burn-miopen: {error}"))
-                .engine(),
+                .executor(),
         }
     }
 }

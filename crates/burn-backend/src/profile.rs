@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::time::Instant;
 
 use burn_backend::{ProfileDuration, ProfileTicks, ProfileToken};
-use burn_miopen_core::platform::Event;
+use burn_miopen_core::hal::Event;
 use burn_miopen_core::{Error, Result};
 
-use crate::exec::Engine;
+use crate::exec::Executor;
 
 /// The open windows of a device.
 #[derive(Default)]
@@ -16,20 +16,20 @@ pub(crate) struct Windows {
     next_id: u64,
 }
 
-pub(crate) fn start(engine: &Engine) -> Result<ProfileToken> {
-    let event = timestamp(engine)?;
-    let mut windows = engine.windows.lock();
+pub(crate) fn start(executor: &Executor) -> Result<ProfileToken> {
+    let event = timestamp(executor)?;
+    let mut windows = executor.windows.lock();
     let id = windows.next_id;
     windows.next_id += 1;
     windows.open.insert(id, (Instant::now(), event));
     Ok(ProfileToken { id, opened_on: 0 })
 }
 
-pub(crate) fn end(engine: &Engine, token: ProfileToken) -> Result<ProfileDuration> {
-    let window = engine.windows.lock().open.remove(&token.id);
+pub(crate) fn end(executor: &Executor, token: ProfileToken) -> Result<ProfileDuration> {
+    let window = executor.windows.lock().open.remove(&token.id);
     let (opened, first) =
         window.ok_or_else(|| Error::Invalid("that profiling window is not open".to_owned()))?;
-    let last = timestamp(engine)?;
+    let last = timestamp(executor)?;
     Ok(ProfileDuration::new_device_time_maybe(async move {
         let elapsed = last
             .elapsed_since(&*first)
@@ -39,7 +39,7 @@ pub(crate) fn end(engine: &Engine, token: ProfileToken) -> Result<ProfileDuratio
 }
 
 /// Always after a flush: a short window would otherwise hold none of its own work.
-fn timestamp(engine: &Engine) -> Result<Box<dyn Event>> {
-    engine.flush()?;
-    engine.device.runtime().record_event()
+fn timestamp(executor: &Executor) -> Result<Box<dyn Event>> {
+    executor.flush()?;
+    executor.device.runtime().record_event()
 }

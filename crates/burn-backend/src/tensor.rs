@@ -6,7 +6,7 @@ use burn_backend::{DType, Shape, TensorMetadata};
 use burn_miopen_core as core;
 
 use crate::MiopenDevice;
-use crate::exec::{Engine, Node};
+use crate::exec::{Executor, Node};
 
 /// A float, integer or boolean tensor, whose value may not have been computed yet.
 #[derive(Clone)]
@@ -23,8 +23,8 @@ impl MiopenTensor {
         crate::convert::storage(self.node.dtype)
     }
 
-    pub(crate) fn engine(&self) -> &'static Engine {
-        self.node.engine
+    pub(crate) fn executor(&self) -> &'static Executor {
+        self.node.executor
     }
 }
 
@@ -44,7 +44,7 @@ impl TensorMetadata for MiopenTensor {
     }
 
     fn device(&self) -> MiopenDevice {
-        self.engine().handle
+        self.executor().handle
     }
 
     fn can_mut(&self) -> bool {

@@ -15,7 +15,7 @@ use clap::{Arg, Command, value_parser};
 fn main() -> ExitCode {
     logging::start();
     if let Some(folder) = option_env!("BURN_MIOPEN_ROCM_HINT") {
-        burn_miopen_core::platform::hip::add_search_hint(folder.into());
+        burn_miopen_core::hal::hip::add_search_hint(folder.into());
     }
     let command = Command::new("burn-miopen")
         .about("Tools for burn-miopen, the Burn backend for AMD GPUs")

@@ -2,7 +2,7 @@
 //! to see our kernels' mistakes. It is only with `BURN_MIOPEN_ALLOCATOR=exact`: otherwise the write
 //! lands inside a cached segment.
 
-use burn_miopen_core::platform::{Grid, PlatformKind};
+use burn_miopen_core::hal::{Grid, PlatformKind};
 use burn_miopen_core::{DType, Device, Layout, Result, Settings};
 
 const LEN: usize = 100;

@@ -6,44 +6,33 @@
 // Stdout is the program's: a library logs.
 #![warn(clippy::print_stdout, clippy::dbg_macro)]
 
-mod backlog;
-mod capture;
-mod derived;
-mod device;
-mod document;
-mod dtype;
-mod error;
-mod exit;
-pub mod explain;
-mod fault;
-mod kernel;
-mod layout;
-mod memory;
-mod number;
+mod base;
+mod codegen;
+mod diagnostics;
+pub mod hal;
+#[cfg(test)]
+mod layers;
 pub mod ops;
-mod peer;
-mod plan;
-pub mod platform;
-mod settings;
-mod stats;
+mod runtime;
+mod select;
 pub mod store;
-mod tensor;
-pub mod tune;
 
-pub use capture::Graph;
-pub use device::{Context, Device};
-pub use dtype::DType;
-pub use error::{Error, Result};
-pub use fault::{FaultLog, Suspicion};
-pub use kernel::{Fold, Function, Program, Value};
-pub use layout::{AxisRange, Layout, Misfit, broadcast};
-pub use memory::{Allocator, MemoryUsage};
-pub use number::Number;
-pub use plan::Engine;
-pub use settings::{AllocatorMode, Guards, Settings};
-pub use stats::{Fallback, Stats, VendorCalls};
+pub use base::dtype::DType;
+pub use base::error::{Error, Result};
+pub use base::layout::{AxisRange, Layout, Misfit, broadcast};
+pub use base::number::Number;
+pub use codegen::{Fold, Function, Program, Value};
+pub use diagnostics::explain;
+pub use diagnostics::stats::{Fallback, Stats, VendorCalls};
+pub use runtime::capture::Graph;
+pub use runtime::device::{Context, Device};
+pub use runtime::fault::{FaultLog, Suspicion};
+pub use runtime::memory::{Allocator, MemoryUsage};
+pub use runtime::plans::Engine;
+pub use runtime::settings::{AllocatorMode, Guards, Settings};
+pub use runtime::tensor::Tensor;
+pub use select::tune;
 pub use store::Winner;
-pub use tensor::Tensor;
 
 /// The extent of each axis of a tensor.
 pub type Dims = smallvec::SmallVec<[usize; 5]>;

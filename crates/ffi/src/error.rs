@@ -50,28 +50,28 @@ pub enum Error {
 /// A library's answer to a problem that it may decline.
 #[derive(Debug)]
 #[must_use = "the library may have declined, and done nothing"]
-pub enum Outcome<T> {
+pub enum Support<T> {
     /// It was accepted.
-    Supported(T),
+    Yes(T),
     /// It was declined, for this reason.
-    Unsupported(String),
+    No(String),
 }
 
-impl<T> Outcome<T> {
+impl<T> Support<T> {
     /// Transforms what was accepted.
-    pub fn map<U>(self, transform: impl FnOnce(T) -> U) -> Outcome<U> {
+    pub fn map<U>(self, transform: impl FnOnce(T) -> U) -> Support<U> {
         match self {
-            Self::Supported(value) => Outcome::Supported(transform(value)),
-            Self::Unsupported(reason) => Outcome::Unsupported(reason),
+            Self::Yes(value) => Support::Yes(transform(value)),
+            Self::No(reason) => Support::No(reason),
         }
     }
 
     /// Treats a call that failed with one of `refusals` as declined.
     pub(crate) fn of(result: Result<T>, refusals: &[u32]) -> Result<Self> {
         match result {
-            Ok(value) => Ok(Self::Supported(value)),
+            Ok(value) => Ok(Self::Yes(value)),
             Err(Error::Call { function, status, text }) if refusals.contains(&status) => {
-                Ok(Self::Unsupported(format!("{function} answered {text}")))
+                Ok(Self::No(format!("{function} answered {text}")))
             }
             Err(error) => Err(error),
         }

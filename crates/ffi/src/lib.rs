@@ -8,7 +8,7 @@
 //! - A child keeps its parent alive, and libraries are never unloaded.
 //! - Any thread may call: each call makes its device current on that thread.
 //! - A failure in `Drop` is returned by the next call on the same device.
-//! - A library that declines a problem gives [`Outcome::Unsupported`], which is not an error.
+//! - A library that declines a problem gives [`Support::No`], which is not an error.
 //! - Operands are [spans](hip::Span). Their size, type and stream are checked before each call.
 
 // Stdout is the program's: a library logs.
@@ -33,5 +33,5 @@ pub mod miopen;
 pub mod rocblas;
 
 pub use dtype::{DataType, Element};
-pub use error::{Error, Outcome, Result};
+pub use error::{Error, Result, Support};
 pub use loader::{LIBRARY_PATH_VARIABLE, SearchPath};

@@ -7,7 +7,7 @@ use burn_miopen_core::ops::convolution::fuses_residuals;
 
 use super::snapshot::Snapshot;
 use super::walk::Walk;
-use super::{Engine, Node, Queue};
+use super::{Executor, Node, Queue};
 use crate::ir::Options;
 use crate::passes::Schedule;
 
@@ -21,19 +21,19 @@ pub(super) enum Extent {
 
 /// Launches work of `queue`, and in any case `wanted`. A failure stays with the nodes it hits.
 pub(super) fn run_queue(
-    engine: &Engine,
+    executor: &Executor,
     queue: &Arc<Queue>,
     extent: Extent,
     wanted: Option<&Arc<Node>>,
 ) {
-    run_batch(engine, queue, extent, wanted);
-    engine.device.tune();
+    run_batch(executor, queue, extent, wanted);
+    executor.device.tune();
 }
 
-fn run_batch(engine: &Engine, queue: &Arc<Queue>, extent: Extent, wanted: Option<&Arc<Node>>) {
-    let (device, is_all) = (&engine.device, extent == Extent::All);
+fn run_batch(executor: &Executor, queue: &Arc<Queue>, extent: Extent, wanted: Option<&Arc<Node>>) {
+    let (device, is_all) = (&executor.device, extent == Extent::All);
     let cx = &mut device.context(queue.faults.clone());
-    engine.turns.wait_for_needed(cx, queue, wanted);
+    executor.turns.wait_for_needed(cx, queue, wanted);
     let (mut listed, end) = queue.take();
     if is_all || queue.has_parked_enough() {
         listed.splice(..0, queue.take_parked());
@@ -52,14 +52,14 @@ fn run_batch(engine: &Engine, queue: &Arc<Queue>, extent: Extent, wanted: Option
         fuses: device.settings().fusion,
         fuses_residuals: [DType::F32, DType::F16, DType::BF16]
             .map(|it| fuses_residuals(device, it)),
-        is_capturing: snapshot.queues.iter().any(|it| engine.watch.is_capturing(it)),
+        is_capturing: snapshot.queues.iter().any(|it| executor.watch.is_capturing(it)),
         may_wait: !is_all,
     };
-    let schedule = engine.schedules.lock().of(std::mem::take(&mut snapshot.graph));
-    set_aside(engine, queue, &snapshot, &schedule);
+    let schedule = executor.schedules.lock().of(std::mem::take(&mut snapshot.graph));
+    set_aside(executor, queue, &snapshot, &schedule);
 
-    let _turn = (engine.live_threads() > 1 && snapshot.queues.len() == 1)
-        .then(|| engine.turns.take(cx, queue));
+    let _turn = (executor.live_threads() > 1 && snapshot.queues.len() == 1)
+        .then(|| executor.turns.take(cx, queue));
     if !is_all && wanted.is_none() {
         cx.defer_launches();
     }
@@ -68,7 +68,7 @@ fn run_batch(engine: &Engine, queue: &Arc<Queue>, extent: Extent, wanted: Option
 
 /// Sees to the nodes that the schedule leaves pending.
 fn set_aside(
-    engine: &Engine,
+    executor: &Executor,
     queue: &Arc<Queue>,
     Snapshot { nodes, is_listed, .. }: &Snapshot,
     schedule: &Schedule,
@@ -83,7 +83,7 @@ fn set_aside(
     for &(id, is_held) in &schedule.skipped {
         nodes[id].update(|it| it.was_skipped = true);
         if is_held {
-            engine.watch.keep(&nodes[id]);
+            executor.watch.keep(&nodes[id]);
         }
     }
     schedule

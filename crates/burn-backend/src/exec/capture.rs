@@ -12,21 +12,21 @@ use foldhash::HashSet;
 use parking_lot::Mutex;
 
 use super::batch::{Extent, run_queue};
-use super::{Engine, Node, Queue};
+use super::{Executor, Node, Queue};
 
 /// Work that was captured on a device.
 #[derive(Clone)]
 pub struct CapturedGraph(Arc<Captured>);
 
 struct Captured {
-    engine: &'static Engine,
+    executor: &'static Executor,
     graph: Mutex<Graph>,
     _interest: Arc<()>,
 }
 
 impl std::fmt::Debug for CapturedGraph {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "CapturedGraph({:?})", self.0.engine.handle)
+        write!(f, "CapturedGraph({:?})", self.0.executor.handle)
     }
 }
 
@@ -106,7 +106,12 @@ impl Watch {
     }
 }
 
-impl Engine {
+impl Executor {
+    /// Whether a graph or a capture may exist.
+    pub(crate) fn has_graphs(&self) -> bool {
+        self.watch.is_on()
+    }
+
     /// Watches the runs that warm up, so that they keep their state where the recorded one will.
     pub(crate) fn prepare_capture(&self) {
         let queue = self.queue();
@@ -134,12 +139,12 @@ impl Engine {
         if !queue.script.end() {
             let reason = "the scalars, uploads, offsets or operands of the captured work change from run to \
                           run, and would not in a replay: keep such a value in a tensor, and refresh that";
-            self.device.spoil_capture(&queue.faults, reason);
+            self.device.invalidate_capture(&queue.faults, reason);
         }
         let flushed = self.flush().inspect_err(|_| self.device.discard_capture(&queue.faults));
         let graph = flushed.and_then(|()| self.device.end_capture(&queue.faults, run_before));
         let graph = self.count_refusal(graph)?.into();
-        Ok(CapturedGraph(Arc::new(Captured { engine: self, graph, _interest: interest })))
+        Ok(CapturedGraph(Arc::new(Captured { executor: self, graph, _interest: interest })))
     }
 
     /// Launches the pending work that reads a value which is about to be overwritten, if a graph
@@ -185,17 +190,17 @@ impl Engine {
 
 impl CapturedGraph {
     pub(crate) fn replay(&self) -> Result<()> {
-        let (engine, graph) = (self.0.engine, &mut *self.0.graph.lock());
+        let (executor, graph) = (self.0.executor, &mut *self.0.graph.lock());
         let reads_graph = |node: &Arc<Node>| depends_on(node, |tensor| graph.uses(tensor));
         // An unwritten value shares its inputs, so a refresh that ran first would copy them.
-        engine.compute(|node| node.was_skipped() && reads_graph(node));
-        engine.launch_all();
-        engine.compute(reads_graph);
-        let queue = engine.queue();
+        executor.compute(|node| node.was_skipped() && reads_graph(node));
+        executor.launch_all();
+        executor.compute(reads_graph);
+        let queue = executor.queue();
         queue.take_failure()?;
 
-        let cx = &mut engine.device.context(queue.faults.clone());
-        let redrawn = graph.redraw(&engine.device, &mut engine.generator.lock());
+        let cx = &mut executor.device.context(queue.faults.clone());
+        let redrawn = graph.redraw(&executor.device, &mut executor.generator.lock());
         redrawn.and_then(|()| graph.replay(cx)).map_err(|error| error.during("graph replay"))
     }
 }

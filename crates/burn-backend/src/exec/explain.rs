@@ -8,11 +8,11 @@ use crate::MiopenDevice;
 impl MiopenDevice {
     /// Runs `work`, and says what the calling thread launched for it.
     pub fn explain<T>(self, work: impl FnOnce() -> T) -> Result<(T, Explanation)> {
-        let engine = self.engine();
-        engine.flush()?;
-        let tracing = engine.device.trace(&engine.queue().faults);
+        let executor = self.executor();
+        executor.flush()?;
+        let tracing = executor.device.trace(&executor.queue().faults);
         let result = work();
-        engine.flush()?;
+        executor.flush()?;
         Ok((result, tracing.finish()?))
     }
 }

@@ -1,14 +1,14 @@
 //! Running the operations into which no pass looks.
 
+use burn_miopen_core::hal::Real;
 use burn_miopen_core::ops::attention::Attention;
 use burn_miopen_core::ops::ctc::Ctc;
 use burn_miopen_core::ops::deform::Deformable;
 use burn_miopen_core::ops::quantize::{self, Scaling};
 use burn_miopen_core::ops::random::{self, Generator, Sampler};
 use burn_miopen_core::ops::{
-    arange, batch_norm, compact, copy, pool, reduce, resample, scan, softmax, sort,
+    arange, batch_norm, compact, convolution, copy, pool, reduce, resample, scan, softmax, sort,
 };
-use burn_miopen_core::platform::Real;
 use burn_miopen_core::{Context, DType, Number, Result, Tensor, Tensors};
 use smallvec::smallvec;
 
@@ -78,6 +78,7 @@ pub(super) fn run(
             pool::max_pool_gradient(cx, &inputs[0], &window, &inputs[1], &inputs[2], is_checked)
         }
         External::Unfold(window, windows) => pool::unfold(cx, &inputs[0], &window, windows),
+        External::Fold(ref geometry) => convolution::fold(cx, geometry, &inputs[0]),
         External::Resize(how) => resample::resize(cx, &inputs[0], shape, how),
         External::ResizeGradient(how) => resample::resize_gradient(cx, &inputs[0], &inputs[1], how),
         External::SampleGrid(how) => resample::sample_grid(cx, &inputs[0], &inputs[1], how),

@@ -8,13 +8,13 @@ use burn_miopen_core::{Error, Number, Result, Tensor};
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-use super::{Engine, Origin, Queue};
+use super::{Executor, Origin, Queue};
 use crate::ir::Op;
 
 pub(crate) type Inputs = SmallVec<[Arc<Node>; 5]>;
 
 pub(crate) struct Node {
-    pub(crate) engine: &'static Engine,
+    pub(crate) executor: &'static Executor,
     /// The queue of the thread that recorded it.
     pub(super) queue: Arc<Queue>,
     /// Grows with every node of the device, so inputs come before their users. Zero if it was never pending.

@@ -1,4 +1,4 @@
-//! What a tensor remembers of the operation that made it, for that operation's backward pass.
+//! What a tensor remembers of the operation that made it, for the operations that follow.
 //!
 //! Burn hands a norm's backward call only its mean and variance, which a half type has rounded, and
 //! not its shift. A fused gradient is right only if the relu really followed this very norm.
@@ -9,8 +9,12 @@ use burn_miopen_core::Winner;
 use burn_miopen_core::ops::batch_norm::Saved;
 use burn_miopen_core::ops::pool::Window;
 
+use smallvec::SmallVec;
+
 use super::Node;
+use super::node::State;
 use crate::MiopenTensor;
+use crate::ir::Op;
 
 pub(crate) enum Origin {
     NormOutput(Arc<Norm>),
@@ -21,6 +25,21 @@ pub(crate) enum Origin {
     Extremes,
     /// The positions that won this window, over an image of this size. They need no check.
     Winners(Box<(Window, [usize; 2])>),
+    /// With the [run of a capture](super::script::Script::run) that made it.
+    Known(Contents, u64),
+    /// One of the two columns of a sampling grid.
+    GridColumn,
+    /// This, rounded to a half type.
+    Coordinate(MiopenTensor),
+}
+
+/// Values that the host knows.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Contents {
+    /// From zero up.
+    Counting,
+    /// A weight whose filters each have a one at the next tap.
+    OneHotTaps,
 }
 
 /// A training norm.
@@ -39,6 +58,25 @@ impl MiopenTensor {
 
     pub(crate) fn origin(&self) -> Option<&Origin> {
         self.node.origin.get()
+    }
+
+    pub(crate) fn mark_contents(&self, contents: Contents) {
+        self.mark(Origin::Known(contents, self.node.queue.script.run()));
+    }
+
+    /// A capture trusts only what it made itself, since its inputs may be refreshed.
+    pub(crate) fn has_contents(&self, contents: Contents) -> bool {
+        matches!(self.origin(), Some(&Origin::Known(known, run))
+            if known == contents && [0, run].contains(&self.executor().queue().script.run()))
+    }
+
+    /// The operation and its operands, if it has not run.
+    pub(crate) fn pending(&self) -> Option<(Op, SmallVec<[Self; 5]>)> {
+        let State::Pending(pending) = &*self.node.state.lock() else { return None };
+        Some((
+            pending.op.clone(),
+            pending.inputs.iter().map(|it| Self { node: it.clone() }).collect(),
+        ))
     }
 
     fn is(&self, known: &Weak<Node>) -> bool {

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::batch::{Extent, run_queue};
 use super::node::{Inputs, Pending, State};
-use super::{Engine, Node, Queue};
+use super::{Executor, Node, Queue};
 use crate::MiopenTensor;
 use crate::ir::Op;
 
@@ -20,9 +20,9 @@ pub(crate) fn defer(
     shape: impl Into<Shape>,
     dtype: impl Into<DType>,
 ) -> MiopenTensor {
-    let engine = inputs.as_ref()[0].engine();
+    let executor = inputs.as_ref()[0].executor();
     Operation { name, op: op.into(), scalars: &[] }.record(
-        engine,
+        executor,
         inputs,
         shape.into(),
         dtype.into(),
@@ -59,14 +59,15 @@ impl Operation<'_> {
     /// Puts it in the calling thread's queue, and runs a batch if one is due.
     pub(crate) fn record(
         self,
-        engine: &'static Engine,
+        executor: &'static Executor,
         tensors: impl IntoIterator<Item = MiopenTensor>,
         shape: Shape,
         dtype: DType,
     ) -> MiopenTensor {
-        let (Self { name, op, scalars }, queue, mut inputs) = (self, engine.queue(), Inputs::new());
+        let (Self { name, op, scalars }, queue, mut inputs) =
+            (self, executor.queue(), Inputs::new());
         for input in tensors {
-            let (here, there) = (engine.handle, input.device());
+            let (here, there) = (executor.handle, input.device());
             assert!(
                 here == there,
                 "{name}: the tensors are on different devices, {here:?} and {there:?}"
@@ -87,13 +88,13 @@ impl Operation<'_> {
             is_parked: false,
         });
         let (node, batch_is_due) = queue.push(|position| {
-            let mut node = Node::new(name, engine, queue.clone(), (shape, dtype), state);
-            (node.sequence, node.position) = (engine.next_sequence(), position);
+            let mut node = Node::new(name, executor, queue.clone(), (shape, dtype), state);
+            (node.sequence, node.position) = (executor.next_sequence(), position);
             node
         });
-        engine.watch.add(&node);
+        executor.watch.add(&node);
         if batch_is_due {
-            run_queue(engine, &queue, Extent::Closed, None);
+            run_queue(executor, &queue, Extent::Closed, None);
         }
         MiopenTensor { node }
     }
@@ -102,14 +103,14 @@ impl Operation<'_> {
 impl Node {
     fn new(
         name: &'static str,
-        engine: &'static Engine,
+        executor: &'static Executor,
         queue: Arc<Queue>,
         (shape, dtype): (Shape, DType),
         state: State,
     ) -> Self {
         let (origin, is_update_target, place) = (OnceLock::new(), false.into(), 0.into());
         Self {
-            engine,
+            executor,
             queue,
             sequence: 0,
             position: 0,
@@ -128,23 +129,23 @@ impl MiopenTensor {
     /// A tensor whose value, or failure, is known already.
     pub(crate) fn settled(
         name: &'static str,
-        engine: &'static Engine,
+        executor: &'static Executor,
         shape: Shape,
         dtype: DType,
         value: Result<Tensor>,
     ) -> Self {
-        let queue = engine.queue();
+        let queue = executor.queue();
         let state = queue.report(name, value).map_or_else(State::Failed, State::Ready);
-        Self { node: Arc::new(Node::new(name, engine, queue, (shape, dtype), state)) }
+        Self { node: Arc::new(Node::new(name, executor, queue, (shape, dtype), state)) }
     }
 
     /// Another view of this tensor's computed value.
     pub(crate) fn viewed_as(&self, view: Tensor, dtype: DType) -> Self {
-        let (Node { engine, name, queue, .. }, shape) = (&*self.node, Shape::from(view.shape()));
+        let (Node { executor, name, queue, .. }, shape) = (&*self.node, Shape::from(view.shape()));
         Self {
             node: Arc::new(Node::new(
                 name,
-                engine,
+                executor,
                 queue.clone(),
                 (shape, dtype),
                 State::Ready(view),

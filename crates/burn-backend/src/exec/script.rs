@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 use std::hash::{BuildHasher, Hash};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use foldhash::quality::FixedState;
 use parking_lot::Mutex;
@@ -16,7 +16,8 @@ const MOST_VALUES: usize = 1 << 20;
 /// Hashes of one thread's scalars, uploads, offsets and outside tensors, during a capture.
 #[derive(Default)]
 pub(crate) struct Script {
-    is_on: AtomicBool,
+    /// See [`Self::run`].
+    run: AtomicU64,
     state: Mutex<State>,
 }
 
@@ -29,8 +30,18 @@ struct State {
 }
 
 impl Script {
+    /// Zero outside a capture. Each warm-up, and each recorded run, has a number of its own.
+    pub(super) fn run(&self) -> u64 {
+        self.run.load(Ordering::Relaxed)
+    }
+
+    fn begin_run(&self) {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        self.run.store(NEXT.fetch_add(1, Ordering::Relaxed), Ordering::Relaxed);
+    }
+
     pub(crate) fn note(&self, value: impl Hash) {
-        if self.is_on.load(Ordering::Relaxed) {
+        if self.run() != 0 {
             let latest = &mut self.state.lock().latest;
             if latest.len() == MOST_VALUES {
                 latest.pop_front();
@@ -41,7 +52,7 @@ impl Script {
 
     /// Notes an operand that is older than the capture, since state may change hands between runs.
     pub(super) fn note_operand(&self, node: &Node) {
-        if self.is_on.load(Ordering::Relaxed) {
+        if self.run() != 0 {
             let first_buffer = self.state.lock().first_buffer;
             let old = node.ready().filter(|it| it.buffer_serial() < first_buffer);
             old.inspect(|it| self.note((it.buffer_serial(), it.layout().offset())));
@@ -50,17 +61,18 @@ impl Script {
 
     pub(super) fn begin_warm_up(&self, first_buffer: u64) {
         *self.state.lock() = State { first_buffer, ..State::default() };
-        self.is_on.store(true, Ordering::Relaxed);
+        self.begin_run();
     }
 
     pub(super) fn begin_recorded_run(&self) {
         let state = &mut *self.state.lock();
         state.warm_up = std::mem::take(&mut state.latest);
+        self.begin_run();
     }
 
     /// Says whether the recorded run gave what the warm-up ended with.
     pub(super) fn end(&self) -> bool {
-        self.is_on.store(false, Ordering::Relaxed);
+        self.run.store(0, Ordering::Relaxed);
         let State { warm_up, latest, .. } = std::mem::take(&mut *self.state.lock());
         warm_up.iter().rev().take(latest.len()).eq(latest.iter().rev())
     }

@@ -1,10 +1,10 @@
 //! Patterns on the vendor's library, and what runs where that refuses them.
 
+use burn_miopen_core::hal::{Activation, Direction, Real};
 use burn_miopen_core::ops::batch_norm::{self, Statistics};
 use burn_miopen_core::ops::epilogue::Epilogue;
 use burn_miopen_core::ops::fused::Job;
 use burn_miopen_core::ops::{activation, convolution, elementwise};
-use burn_miopen_core::platform::{Activation, Direction, Real};
 use burn_miopen_core::{Context, Function, Number, Result, Tensor, Tensors};
 
 use crate::ir::Composite;

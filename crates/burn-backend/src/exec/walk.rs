@@ -233,7 +233,7 @@ impl<'s> Walk<'s> {
     }
 }
 
-/// What may have spoiled the operands of each result. Those of one launch may differ.
+/// What may have poisoned the operands of each result. Those of one launch may differ.
 fn inherited(kernel: &Kernel, inputs: &[Tensor]) -> SmallVec<[Suspicion; 4]> {
     let of = |sources: u32| {
         Suspicion::of(

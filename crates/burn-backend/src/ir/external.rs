@@ -1,5 +1,7 @@
 //! Operations with kernels of their own, into which no pass looks.
 
+use burn_miopen_core::hal::Geometry;
+use burn_miopen_core::hal::Real;
 use burn_miopen_core::ops::pool::{Averaging, Window};
 use burn_miopen_core::ops::quantize::ScaleFormat;
 use burn_miopen_core::ops::random::Distribution;
@@ -7,7 +9,6 @@ use burn_miopen_core::ops::reduce::Extreme;
 use burn_miopen_core::ops::resample::{Resizing, Sampling};
 use burn_miopen_core::ops::scan::Scan;
 use burn_miopen_core::ops::sort::Order;
-use burn_miopen_core::platform::Real;
 use burn_miopen_core::{DType, Dims};
 
 /// An `axis` or a lone `usize` is an axis, and a `DType` that of positions.
@@ -42,6 +43,8 @@ pub(crate) enum External {
     },
     /// With the rows and columns of its windows.
     Unfold(Window, [usize; 2]),
+    /// The inverse, by the convolution whose data gradient it is.
+    Fold(Box<Geometry>),
     Resize(Resizing),
     ResizeGradient(Resizing),
     SampleGrid(Sampling),

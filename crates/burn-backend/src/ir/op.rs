@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use burn_miopen_core::ops::convolution::Geometry;
+use burn_miopen_core::hal::Geometry;
+use burn_miopen_core::hal::{Direction, Real};
 use burn_miopen_core::ops::index::{Indexing, Update};
 use burn_miopen_core::ops::reduce::Reduction;
-use burn_miopen_core::platform::{Direction, Real};
 use burn_miopen_core::{AxisRange, Dims, Function, Layout};
 
 use super::External;
@@ -39,6 +39,12 @@ pub(crate) enum Op {
     Assign(Ranges),
     /// The first input, with the second added in these ranges.
     Accumulate(Ranges),
+    /// The same for a stack of windows, of which each lies `step` further along `axis`.
+    AccumulateWindows {
+        first: Ranges,
+        axis: usize,
+        step: usize,
+    },
     /// Of a source and indices.
     Gather(Indexing),
     /// Of a target, indices and values.
@@ -84,7 +90,7 @@ impl Op {
 
     /// Whether it writes into its first input, if nothing else sees that.
     pub(crate) fn updates_in_place(&self) -> bool {
-        matches!(self, Self::Assign(_) | Self::Accumulate(_))
+        matches!(self, Self::Assign(_) | Self::Accumulate(_) | Self::AccumulateWindows { .. })
     }
 
     /// Whether only its [`Self::Part`]s have values.

@@ -3,7 +3,7 @@
 use burn_backend::TensorMetadata;
 use burn_backend::ops::AttentionModuleOptions;
 use burn_miopen_core::broadcast;
-use burn_miopen_core::platform::Real;
+use burn_miopen_core::hal::Real;
 
 use super::check_shape;
 use super::types::{check_alike, check_parameters};

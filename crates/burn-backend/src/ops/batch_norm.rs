@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use burn_backend::ops::{BatchNormTrain, BatchNormTrainBackward};
 use burn_backend::{DType, Shape, TensorMetadata};
+use burn_miopen_core::hal::Real;
 use burn_miopen_core::ops::batch_norm::{self as kernel, Saved};
 use burn_miopen_core::ops::reduce::Reduction;
-use burn_miopen_core::platform::Real;
 use burn_miopen_core::{Dims, Function, Number, Winner};
 
 use super::map::{binary, cast, map, with_scalar};
@@ -70,7 +70,7 @@ pub(crate) fn backward(inputs: [MiopenTensor; 5], epsilon: f64) -> BatchNormTrai
         Some(norm) => (norm.saved.clone(), norm.winner, norm.gate(x, grad)),
         None => (saved_again(x, vectors.clone(), epsilon), winner(x, epsilon), None),
     };
-    let (parameter, may_fuse) = (vectors[0].dtype(), x.engine().device.settings().fusion);
+    let (parameter, may_fuse) = (vectors[0].dtype(), x.executor().device.settings().fusion);
     let [x, _, _, _, grad] = inputs;
     let (grad, output) = match gate.filter(|_| may_fuse) {
         Some([grad, output]) => (grad, Some(output)),
@@ -146,7 +146,7 @@ fn saved_again(x: &MiopenTensor, vectors: [MiopenTensor; 3], epsilon: f64) -> Sa
 
 /// Decided when the norm is recorded, since the two routes make different graphs.
 fn winner(x: &MiopenTensor, epsilon: f64) -> Winner {
-    let device = &x.engine().device;
+    let device = &x.executor().device;
     let default = device.norm_first_guess();
     if !device.tunes() {
         return default;

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use burn_backend::ops::{ConvOptions, ConvTransposeOptions, FloatTensorOps};
 use burn_backend::{Shape, TensorMetadata};
-use burn_miopen_core::ops::convolution::Geometry;
-use burn_miopen_core::platform::Direction;
+use burn_miopen_core::hal::Direction;
+use burn_miopen_core::hal::Geometry;
 use burn_miopen_core::{Dims, Function};
 
+use super::decomposed::fold;
 use super::types::check_alike;
 use super::{map, view};
 use crate::exec::defer;
@@ -104,6 +105,9 @@ fn run(geometry: Geometry, direction: Direction, given: [MiopenTensor; 2]) -> Mi
             "{name}: expected {shape:?}, got {:?}",
             tensor.dims()
         );
+    }
+    if let Some(moved) = fold::convolve(&geometry, direction, &given) {
+        return moved;
     }
     let (shape, dtype) = (Shape::from(result.as_slice()), given[0].dtype());
     defer(name, Op::Convolution(Arc::new(geometry), direction), given, shape, dtype)

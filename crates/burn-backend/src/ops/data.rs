@@ -5,11 +5,13 @@ use std::future::{Ready, ready};
 
 use burn_backend::{BoolStore, DType, ExecutionError, Shape, TensorData, TensorMetadata};
 
+use super::decomposed::fold;
 use crate::convert::{execution_error, storage};
+use crate::exec::Contents;
 use crate::{MiopenDevice, MiopenTensor};
 
 pub(crate) fn from_data(data: &TensorData, device: MiopenDevice) -> MiopenTensor {
-    let (engine, dtype, shape) = (device.engine(), data.dtype(), data.shape());
+    let (executor, dtype, shape) = (device.executor(), data.dtype(), data.shape());
     let bytes: Cow<[u8]> = match dtype {
         // On the device a boolean is one byte, 0 or 1, however Burn stores it.
         DType::Bool(BoolStore::U8 | BoolStore::U32) => data
@@ -19,8 +21,12 @@ pub(crate) fn from_data(data: &TensorData, device: MiopenDevice) -> MiopenTensor
             .collect(),
         _ => data.as_bytes().into(),
     };
-    let uploaded = engine.upload(&bytes, shape.as_slice(), storage(dtype));
-    MiopenTensor::settled("from_data", engine, shape.clone(), dtype, uploaded)
+    let uploaded = executor.upload(&bytes, shape.as_slice(), storage(dtype));
+    let tensor = MiopenTensor::settled("from_data", executor, shape.clone(), dtype, uploaded);
+    if fold::is_one_hot(data) {
+        tensor.mark_contents(Contents::OneHotTaps);
+    }
+    tensor
 }
 
 /// Reads in the call, since a thread's pending work and errors are its own. Burn's server asks on a
@@ -30,7 +36,7 @@ pub(crate) fn read_now(tensor: &MiopenTensor) -> Ready<Result<TensorData, Execut
 }
 
 pub(crate) fn into_data(tensor: &MiopenTensor) -> Result<TensorData, ExecutionError> {
-    let mut bytes = tensor.engine().read(&tensor.node).map_err(execution_error)?;
+    let mut bytes = tensor.executor().read(&tensor.node).map_err(execution_error)?;
     if tensor.dtype() == DType::Bool(BoolStore::U32) {
         bytes = bytes.into_iter().flat_map(|byte| u32::from(byte).to_ne_bytes()).collect();
     }
@@ -41,9 +47,9 @@ pub(crate) fn to_device(tensor: MiopenTensor, device: MiopenDevice) -> MiopenTen
     if tensor.device() == device {
         return tensor;
     }
-    let engine = device.engine();
-    let moved = tensor.engine().send(&tensor.node, engine);
-    MiopenTensor::settled("to_device", engine, tensor.shape(), tensor.dtype(), moved)
+    let executor = device.executor();
+    let moved = tensor.executor().send(&tensor.node, executor);
+    MiopenTensor::settled("to_device", executor, tensor.shape(), tensor.dtype(), moved)
 }
 
 /// Zeros: what the memory held before may be another tensor's, and is never a valid boolean.

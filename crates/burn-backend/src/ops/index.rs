@@ -3,11 +3,12 @@
 use std::ops::Range;
 
 use burn_backend::{IntDType, TensorMetadata};
-use burn_miopen_core::Dims;
 use burn_miopen_core::ops::index::{Indexing, Update};
+use burn_miopen_core::{AxisRange, Dims};
 use burn_std::IndexingUpdateOp;
 
-use crate::exec::{Operation, defer};
+use super::view;
+use crate::exec::{Contents, Operation, defer};
 use crate::ir::{External, Op};
 use crate::{MiopenDevice, MiopenTensor};
 
@@ -16,7 +17,10 @@ pub(crate) fn gather(axis: usize, x: MiopenTensor, indices: MiopenTensor) -> Mio
 }
 
 pub(crate) fn select(x: MiopenTensor, axis: usize, indices: MiopenTensor) -> MiopenTensor {
-    read("select", Indexing::Slices(axis), x, indices)
+    match start_taken(&x, axis, &indices) {
+        Some(len) if x.node.ready().is_none() => view::narrow(x, axis, 0, len),
+        _ => read("select", Indexing::Slices(axis), x, indices),
+    }
 }
 
 pub(crate) fn gather_nd(x: MiopenTensor, indices: MiopenTensor) -> MiopenTensor {
@@ -43,6 +47,12 @@ pub(crate) fn select_assign(
     write("select_assign", Indexing::Slices(axis), update, [x, indices, values])
 }
 
+/// How many positions the indices take from the start of an axis, if that is all that they do.
+fn start_taken(x: &MiopenTensor, axis: usize, indices: &MiopenTensor) -> Option<usize> {
+    let len = indices.has_contents(Contents::Counting).then(|| indices.dims()[0])?;
+    (len <= *x.dims().get(axis)?).then_some(len)
+}
+
 pub(crate) fn scatter_nd(
     x: MiopenTensor,
     indices: MiopenTensor,
@@ -61,13 +71,15 @@ pub(crate) fn arange(
     assert!(step > 0, "arange: the step must not be zero");
     let (first, step) = (range.start, step as u64);
     let len = if range.is_empty() { 0 } else { range.end.abs_diff(first).div_ceil(step) as usize };
-    device.engine().note_argument((first, step, len));
-    Operation { name: "arange", op: External::Arange { first, step }.into(), scalars: &[] }.record(
-        device.engine(),
-        [],
-        [len].into(),
-        dtype.into(),
-    )
+    device.executor().note_argument((first, step, len));
+    let operation =
+        Operation { name: "arange", op: External::Arange { first, step }.into(), scalars: &[] };
+    let sequence = operation.record(device.executor(), [], [len].into(), dtype.into());
+    // A narrow type may wrap.
+    if (first, step) == (0, 1) && sequence.dtype().size() >= 4 && i32::try_from(len).is_ok() {
+        sequence.mark_contents(Contents::Counting);
+    }
+    sequence
 }
 
 fn read(
@@ -102,6 +114,13 @@ fn write(
         IndexingUpdateOp::Max => Update::Max,
     };
     let (shape, dtype) = (x.shape(), x.dtype());
+    if let (Indexing::Slices(axis), Update::Add, true) = (indexing, update, dtype.is_float())
+        && start_taken(x, axis, indices).is_some()
+    {
+        let ranges = expected.iter().map(|&len| AxisRange { first: 0, len, step: 1 }).collect();
+        let [x, _, values] = operands;
+        return defer(op, Op::Accumulate(ranges), [x, values], shape, dtype);
+    }
     defer(op, Op::Scatter(indexing, update), operands, shape, dtype)
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use burn_backend::{DType, Scalar, Shape, TensorMetadata};
 use burn_miopen_core::{self as core, Dims, Function, Number, broadcast};
 
+use super::decomposed::grid;
 use super::types::unify;
 use crate::convert::{number, storage};
 use crate::exec::{Operation, Origin, Rectified};
@@ -18,7 +19,10 @@ pub(crate) fn map<const N: usize>(
     scalars: &[Number],
     dtype: impl Into<DType>,
 ) -> MiopenTensor {
-    let name = function.name();
+    let (name, dtype) = (function.name(), dtype.into());
+    if let Some(exact) = grid::in_f32(function, &inputs, scalars, dtype) {
+        return exact;
+    }
     let mut shape = Dims::from_slice(inputs[0].dims());
     for input in inputs[1..].iter().filter(|input| input.dims() != inputs[0].dims()) {
         shape = broadcast(&shape, input.dims()).unwrap_or_else(|| {
@@ -26,10 +30,10 @@ pub(crate) fn map<const N: usize>(
         });
     }
     Operation { name, op: Op::Map(function), scalars }.record(
-        inputs[0].engine(),
+        inputs[0].executor(),
         inputs,
         Shape::new_raw(shape),
-        dtype.into(),
+        dtype,
     )
 }
 
@@ -42,7 +46,7 @@ pub(crate) fn full(
     let dtype = dtype.into();
     let scalars = &[number(value, storage(dtype))];
     Operation { name: "full", op: Op::Map(Function::Cast), scalars }.record(
-        device.engine(),
+        device.executor(),
         [],
         shape,
         dtype,

@@ -6,6 +6,7 @@ pub(crate) mod compact;
 pub(crate) mod convolution;
 pub(crate) mod ctc;
 pub(crate) mod data;
+mod decomposed;
 pub(crate) mod deform;
 pub(crate) mod index;
 pub(crate) mod interpolate;

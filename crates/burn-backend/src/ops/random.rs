@@ -9,7 +9,7 @@ use crate::ir::External;
 use crate::{MiopenDevice, MiopenTensor};
 
 pub(crate) fn seed(device: &MiopenDevice, seed: u64) {
-    device.engine().seed(kernel::Generator::new(seed));
+    device.executor().seed(kernel::Generator::new(seed));
 }
 
 pub(crate) fn random(
@@ -18,7 +18,7 @@ pub(crate) fn random(
     device: &MiopenDevice,
     dtype: impl Into<DType>,
 ) -> MiopenTensor {
-    let (engine, dtype) = (device.engine(), dtype.into());
+    let (executor, dtype) = (device.executor(), dtype.into());
     use kernel::Distribution::{Bernoulli, Normal, Standard, Uniform};
     let (distribution, parameters) = match distribution {
         Distribution::Default => (Standard, [0.0, 1.0]),
@@ -26,15 +26,15 @@ pub(crate) fn random(
         Distribution::Uniform(low, high) => (Uniform(low, high), [low, high]),
         Distribution::Normal(mean, deviation) => (Normal(mean, deviation), [mean, deviation]),
     };
-    engine.note_argument(parameters.map(f64::to_bits));
+    executor.note_argument(parameters.map(f64::to_bits));
     let sampler = Sampler::new(distribution, storage(dtype))
         .unwrap_or_else(|error| panic!("random: {error}"));
     // Reserved now, so that it does not matter when, or whether, the tensor is computed.
-    let position = engine.generator.lock().reserve(&sampler, shape.num_elements());
+    let position = executor.generator.lock().reserve(&sampler, shape.num_elements());
     Operation {
         name: "random",
         op: External::Random(distribution).into(),
         scalars: &position.words(),
     }
-    .record(engine, [], shape, dtype)
+    .record(executor, [], shape, dtype)
 }

@@ -1,7 +1,7 @@
 //! Softmax and layer norm.
 
 use burn_backend::TensorMetadata;
-use burn_miopen_core::platform::Real;
+use burn_miopen_core::hal::Real;
 
 use super::reduce::check_axis;
 use super::types::check_parameters;

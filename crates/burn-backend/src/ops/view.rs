@@ -8,9 +8,10 @@ use burn_backend::{Shape, Slice, TensorMetadata};
 use burn_miopen_core::ops::{batch_norm, copy};
 use burn_miopen_core::{AxisRange, Layout, broadcast};
 
+use super::decomposed::{grid, windows};
 use super::types::{check_assignable, unify};
 use crate::MiopenTensor;
-use crate::exec::defer;
+use crate::exec::{Origin, defer};
 use crate::ir::{Op, Ranges};
 
 /// A view of a computed tensor is made at once, unless it would keep an update from being in place.
@@ -31,7 +32,15 @@ fn defer_view(name: &'static str, index: Layout, tensor: MiopenTensor) -> Miopen
 }
 
 pub(crate) fn reshape(tensor: MiopenTensor, shape: impl Into<Shape>) -> MiopenTensor {
-    let (shape, dtype): (Shape, _) = (shape.into(), tensor.dtype());
+    let shape: Shape = shape.into();
+    match grid::starts_coordinates(&tensor, shape.as_slice()) {
+        true => grid::coordinates(reshaped(tensor, shape)),
+        false => reshaped(tensor, shape),
+    }
+}
+
+fn reshaped(tensor: MiopenTensor, shape: Shape) -> MiopenTensor {
+    let dtype = tensor.dtype();
     if shape == tensor.node.shape {
         return tensor;
     }
@@ -92,8 +101,12 @@ pub(crate) fn unfold(tensor: MiopenTensor, axis: usize, size: usize, step: usize
 }
 
 pub(crate) fn slice(tensor: MiopenTensor, slices: &[Slice]) -> MiopenTensor {
-    let ranges = ranges(&tensor, slices);
-    view("slice", tensor, |layout| copy::sliced(layout, &ranges))
+    let (ranges, is_of_grid) = (ranges(&tensor, slices), grid::is_grid(&tensor));
+    let sliced = view("slice", tensor, |layout| copy::sliced(layout, &ranges));
+    if is_of_grid {
+        sliced.mark(Origin::GridColumn);
+    }
+    sliced
 }
 
 pub(crate) fn narrow(tensor: MiopenTensor, axis: usize, first: usize, len: usize) -> MiopenTensor {
@@ -109,8 +122,11 @@ pub(crate) fn slice_assign(
     let target = copy::sliced(&Layout::contiguous(tensor.dims()), &ranges);
     check_broadcasts_to("slice_assign", value.dims(), target.shape());
     check_assignable("slice_assign", &tensor, &value);
+    if let Some(sum) = windows::accumulate(&tensor, &ranges, &value) {
+        return sum;
+    }
     if !tensor.can_mut() {
-        tensor.engine().launch_readers_of(&tensor.node);
+        tensor.executor().launch_readers_of(&tensor.node);
     }
     tensor.node.is_update_target.store(true, Relaxed);
     defer("slice_assign", Op::Assign(ranges), [tensor, value], shape, dtype)
@@ -138,7 +154,7 @@ pub(crate) fn repeat_dim(tensor: MiopenTensor, axis: usize, times: usize) -> Mio
 
 /// A negative step walks the same range from its end.
 fn ranges(tensor: &MiopenTensor, slices: &[Slice]) -> Ranges {
-    tensor.engine().note_argument(slices);
+    tensor.executor().note_argument(slices);
     let shape = tensor.dims();
     assert!(slices.len() <= shape.len(), "slice: {} ranges for the shape {shape:?}", slices.len());
     let range = |(slice, &size): (&Slice, _)| {

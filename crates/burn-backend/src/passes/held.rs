@@ -5,9 +5,10 @@
 //! recorded operations, so this pass comes before any that rewrites them.
 
 use burn_miopen_core::Function;
-use burn_miopen_core::platform::Direction;
+use burn_miopen_core::hal::Direction;
 
 use super::cone::{Cone, MOST_RECOMPUTED_FUNCTIONS};
+use super::simplify::sorts::{places_taken, sort_of};
 use crate::ir::{Graph, Id, Ids, Op};
 
 /// Beside a tensor, what is this many times smaller does not count: statistics, or a bias.
@@ -34,9 +35,11 @@ pub(super) fn mark_needed(graph: &mut Graph) -> Vec<[Id; 2]> {
             stand_ins.extend(relu.filter(|_| behind_relu.is_some()).map(|relu| [id, relu]));
             let cheap =
                 || cone.clone().filter(|it| !in_memory[id] && is_cheap(graph, &users[id], id, it));
+            let unread = || sparse(graph, id).filter(|_| users[id].is_empty());
             match behind_relu
                 .or_else(cheap)
-                .or_else(|| sparse(graph, id).filter(|_| users[id].is_empty()))
+                .or_else(unread)
+                .or_else(|| sorted_in_vain(graph, &users, id))
             {
                 Some(kept) => leave_unwritten(graph, &kept, &users[id]),
                 None => graph[id].usage.is_needed = true,
@@ -129,6 +132,16 @@ fn sparse(graph: &Graph, id: Id) -> Option<Cone> {
         && graph[values].len() * NEGLIGIBLE <= graph[id].len();
     let cone = Cone { inner: [zeros, id][..].into(), leaves: [positions, values][..].into() };
     (is_sparse && graph[id].len() >= LEAST_SKIPPED && may_skip(graph, id, &cone)).then_some(cone)
+}
+
+/// What computes a part of a sort, if only the first places of that sort are read.
+fn sorted_in_vain(graph: &Graph, users: &[Ids], id: Id) -> Option<Cone> {
+    let (sort, _) = sort_of(graph, id)?;
+    let is_cut_short = |&part: &Id| {
+        users[part].iter().all(|&user| matches!(&graph[user].op, Op::View(index) if places_taken(graph, part, index).is_some()))
+    };
+    let cone = Cone { inner: [sort, id][..].into(), leaves: graph[sort].inputs[..].into() };
+    (users[sort].iter().all(is_cut_short) && may_skip(graph, id, &cone)).then_some(cone)
 }
 
 fn is_cheap(graph: &Graph, users: &[Id], id: Id, cone: &Cone) -> bool {

@@ -1,7 +1,7 @@
 //! Layouts, from the consumers. A result that none of them cares about inherits its operands'.
 
+use burn_miopen_core::hal::Direction;
 use burn_miopen_core::ops::fused::Preference;
-use burn_miopen_core::platform::Direction;
 
 use super::roles::Role;
 use crate::ir::{Graph, Id, Ids, Op};

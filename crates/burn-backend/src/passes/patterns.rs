@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use burn_miopen_core::platform::Direction;
+use burn_miopen_core::hal::Direction;
 use burn_miopen_core::{DType, Function, Layout};
 
 use super::schedule::{Kernel, LoneActivation};

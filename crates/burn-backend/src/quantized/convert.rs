@@ -1,8 +1,8 @@
 //! Between floats and quantized values, on the device.
 
 use burn_backend::{BoolStore, DType, FloatDType, Shape, TensorMetadata};
+use burn_miopen_core::hal::Real;
 use burn_miopen_core::ops::quantize::ScaleFormat;
-use burn_miopen_core::platform::Real;
 use burn_miopen_core::{Dims, Function};
 use burn_std::quantization::{QuantScheme, ScaleDtype, global_scale_dtype, params_shape};
 

@@ -37,24 +37,24 @@ impl Backend for Miopen {
     }
 
     fn flush(device: &MiopenDevice) -> Result<(), ExecutionError> {
-        device.engine().flush().map_err(execution_error)
+        device.executor().flush().map_err(execution_error)
     }
 
     fn sync(device: &MiopenDevice) -> Result<(), ExecutionError> {
-        device.engine().sync().map_err(|error| execution_error(error.during("sync")))
+        device.executor().sync().map_err(|error| execution_error(error.during("sync")))
     }
 
     fn graph_prepare(device: &MiopenDevice) -> Result<(), ExecutionError> {
-        device.engine().prepare_capture();
+        device.executor().prepare_capture();
         Ok(())
     }
 
     fn graph_start_capture(device: &MiopenDevice) -> Result<(), ExecutionError> {
-        device.engine().start_capture().map_err(execution_error)
+        device.executor().start_capture().map_err(execution_error)
     }
 
     fn graph_stop_capture(device: &MiopenDevice) -> Result<CapturedGraph, ExecutionError> {
-        device.engine().stop_capture().map_err(execution_error)
+        device.executor().stop_capture().map_err(execution_error)
     }
 
     unsafe fn graph_replay(_: &MiopenDevice, graph: &CapturedGraph) -> Result<(), ExecutionError> {
@@ -82,7 +82,7 @@ impl Backend for Miopen {
     }
 
     fn profile_start(device: &MiopenDevice) -> Result<Option<ProfileToken>, ExecutionError> {
-        profile::start(device.engine()).map(Some).map_err(execution_error)
+        profile::start(device.executor()).map(Some).map_err(execution_error)
     }
 
     fn profile_end(
@@ -90,17 +90,17 @@ impl Backend for Miopen {
         token: ProfileToken,
         _options: ProfileOptions,
     ) -> Result<ProfileDuration, ExecutionError> {
-        profile::end(device.engine(), token).map_err(execution_error)
+        profile::end(device.executor(), token).map_err(execution_error)
     }
 
     fn memory_cleanup(device: &MiopenDevice) {
-        if let Err(error) = device.engine().release_memory() {
+        if let Err(error) = device.executor().release_memory() {
             log::warn!("cached device memory could not be released: {error}");
         }
     }
 
     fn memory_pool_usage(device: &MiopenDevice) -> Option<MemoryPoolUsage> {
-        let pools = device.engine().device.allocator().usage();
+        let pools = device.executor().device.allocator().usage();
         let total =
             |field: fn(&MemoryUsage) -> usize| pools.iter().map(field).sum::<usize>() as u64;
         Some(MemoryPoolUsage {
@@ -118,7 +118,7 @@ impl Backend for Miopen {
             pages_peak: pool.peak_segments as u64,
             largest_alloc: pool.largest_request as u64,
         };
-        Some(device.engine().device.allocator().usage().map(report).into())
+        Some(device.executor().device.allocator().usage().map(report).into())
     }
 }
 

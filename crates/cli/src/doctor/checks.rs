@@ -1,7 +1,7 @@
 //! The self-check: small work of each kind, compared with the CPU's result.
 
 use anyhow::Result;
-use burn_miopen_core::platform::{Format, Search};
+use burn_miopen_core::hal::{Format, Search};
 use burn_miopen_core::{DType, Device, Settings};
 
 use super::replay;

@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use burn_miopen_core::Settings;
-use burn_miopen_core::platform::PlatformKind;
+use burn_miopen_core::hal::PlatformKind;
 use burn_miopen_core::store::Store;
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 

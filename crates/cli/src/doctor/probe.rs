@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use anyhow::Result;
-use burn_miopen_core::platform::{self, Format, PlatformKind, hip};
+use burn_miopen_core::hal::{self, Format, PlatformKind, hip};
 use burn_miopen_core::{DType, Device, Settings};
 use serde::{Deserialize, Serialize};
 
@@ -46,7 +46,7 @@ fn rocm_libraries() -> [Library; 4] {
 }
 
 fn selected() -> Result<Selected> {
-    let selection = platform::select(Settings::from_env()?.platform)?;
+    let selection = hal::select(Settings::from_env()?.platform)?;
     Ok(Selected { platform: selection.kind.to_string(), devices: selection.devices })
 }
 

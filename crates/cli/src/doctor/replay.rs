@@ -2,8 +2,8 @@
 //! hundreds of launches, and on inputs that change between replays.
 
 use anyhow::{Result, bail};
+use burn_miopen_core::hal::{Activation, Real};
 use burn_miopen_core::ops::{activation, copy};
-use burn_miopen_core::platform::{Activation, Real};
 use burn_miopen_core::{Context, DType, Device, Tensor};
 
 use super::report::Pass;

@@ -5,8 +5,8 @@ use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use burn_miopen_core::platform::{
-    BatchNorm, Convolution, Direction, Format, NormMode, Problem, Real, Search,
+use burn_miopen_core::hal::{
+    BatchNorm, Direction, Format, Geometry, NormMode, Problem, Real, Search,
 };
 use burn_miopen_core::{DType, Device, Settings};
 use serde::{Deserialize, Serialize};
@@ -140,18 +140,11 @@ impl Case {
                 Problem::BatchNorm(BatchNorm { dtype, format, shape, epsilon }, NormMode::Training)
             }
             Layer::Convolution([channels, filters, side, taps, stride, groups]) => {
-                let convolution = Convolution {
-                    dtype,
-                    format,
-                    input: dims(&[BATCH, channels, side, side]),
-                    weight: dims(&[filters, channels / groups, taps, taps]),
-                    output: dims(&[BATCH, filters, side / stride, side / stride]),
-                    stride: dims(&[stride; 2]),
-                    padding: dims(&[taps / 2; 2]),
-                    dilation: dims(&[1; 2]),
-                    groups,
-                };
-                Problem::Convolution(convolution, self.pass.1)
+                let (input, weight) =
+                    ([BATCH, channels, side, side], [filters, channels / groups, taps, taps]);
+                let geometry =
+                    Geometry::new(&input, &weight, [&[stride; 2], &[taps / 2; 2], &[1; 2]]);
+                Problem::Convolution(geometry.of(dtype, format), self.pass.1)
             }
         }
     }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use anyhow::{Context, Result, bail, ensure};
-use burn_miopen_core::platform::{PlatformKind, Search};
+use burn_miopen_core::hal::{PlatformKind, Search};
 use burn_miopen_core::{DType, Device, Guards, Settings};
 use serde::{Serialize, Serializer};
 

@@ -11,7 +11,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use burn_miopen_core::platform::Search;
+use burn_miopen_core::hal::Search;
 use burn_miopen_core::{Device, Settings};
 use clap::ArgMatches;
 use serde::Serialize;

@@ -1,7 +1,7 @@
 //! MIOpen's activation functions, and a trial of one on its own.
 
+use burn_miopen_core::hal::{Activation, Real};
 use burn_miopen_core::ops::activation;
-use burn_miopen_core::platform::{Activation, Real};
 use burn_miopen_core::{Context, Function, Result, Tensor, Value};
 use rayon::prelude::*;
 use serde::Serialize;

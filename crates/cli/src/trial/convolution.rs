@@ -1,10 +1,11 @@
 //! A trial of a plain or transposed convolution, and of its gradients.
 
 use anyhow::Result;
-use burn_miopen_core::ops::convolution::{self, Geometry};
+use burn_miopen_core::hal::Direction;
+use burn_miopen_core::hal::Geometry;
+use burn_miopen_core::ops::convolution::{self};
 use burn_miopen_core::ops::reduce::{self, Reduction};
 use burn_miopen_core::ops::{copy, elementwise};
-use burn_miopen_core::platform::Direction;
 use burn_miopen_core::{Context, Function};
 use serde::Serialize;
 

@@ -1,7 +1,8 @@
 //! A convolution's reference result, on every core.
 
-use burn_miopen_core::ops::convolution::{Geometry, Reference};
-use burn_miopen_core::platform::Direction;
+use burn_miopen_core::hal::Direction;
+use burn_miopen_core::hal::Geometry;
+use burn_miopen_core::ops::convolution::Reference;
 use rayon::prelude::*;
 
 /// Computes one row-major tensor from the other two, which come in the order input, weight, output.

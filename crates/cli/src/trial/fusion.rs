@@ -1,10 +1,10 @@
 //! A trial of a convolution with a bias, an inference norm and an activation after it.
 
+use burn_miopen_core::hal::{Activation, Direction, Real};
 use burn_miopen_core::ops::batch_norm::Statistics;
 use burn_miopen_core::ops::convolution;
 use burn_miopen_core::ops::copy;
 use burn_miopen_core::ops::epilogue::Epilogue;
-use burn_miopen_core::platform::{Activation, Direction, Real};
 use burn_miopen_core::{Context, Function, Layout, Result, Tensor};
 use serde::Serialize;
 

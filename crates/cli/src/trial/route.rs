@@ -3,7 +3,7 @@
 use std::fmt;
 
 use burn_miopen_core::Stats;
-use burn_miopen_core::platform::PlatformKind;
+use burn_miopen_core::hal::PlatformKind;
 use serde::{Deserialize, Serialize};
 
 type Counter = fn(&Stats) -> u64;

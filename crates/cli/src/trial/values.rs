@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use anyhow::{Context as _, Result};
+use burn_miopen_core::hal::Format;
 use burn_miopen_core::ops::copy;
-use burn_miopen_core::platform::Format;
 use burn_miopen_core::{DType, Device, Layout, Tensor};
 use half::{bf16, f16};
 use rayon::prelude::*;

@@ -1,7 +1,8 @@
 //! Evenly spaced integers.
 
 use super::copy::as_bits;
-use crate::kernel::{Launch, Source, source};
+use crate::codegen::{Source, source};
+use crate::runtime::Launch;
 use crate::{Context, DType, Number, Result, Tensor};
 
 const ARANGE: Source = source!("arange");

@@ -1,7 +1,7 @@
 //! Moving elements between layouts and types.
 
 use super::elementwise::{apply, apply_into};
-use crate::platform::Format;
+use crate::hal::Format;
 use crate::{AxisRange, Context, DType, Function, Layout, Number, Result, Tensor};
 
 /// Copies `source` into a view, broadcasting and converting it on the way.
@@ -124,7 +124,7 @@ pub fn slice_assign(
 ) -> Result<Tensor> {
     let original = (!tensor.is_writable()).then(|| tensor.clone());
     let tensor = writable(cx, tensor)?;
-    original.inspect(|original| cx.note_succession(original, &tensor));
+    original.inspect(|original| cx.note_succession(original, &tensor, copy_into));
     copy_into(cx, value, &tensor.view(|layout| sliced(layout, ranges)))?;
     Ok(tensor)
 }
@@ -139,6 +139,28 @@ pub fn slice_add(
     let tensor = writable(cx, tensor)?;
     let part = tensor.view(|layout| sliced(layout, ranges));
     apply_into(cx, Function::Add, &[part.clone(), value.clone()], &[], &part)?;
+    Ok(tensor)
+}
+
+/// `tensor` with each of `windows` added: the first in `ranges`, and each next one `step` further
+/// along `axis`. Those that do not overlap share a launch.
+pub fn windows_add(
+    cx: &mut Context,
+    tensor: Tensor,
+    (ranges, axis, step): (&[AxisRange], usize, usize),
+    windows: &Tensor,
+) -> Result<Tensor> {
+    let tensor = writable(cx, tensor)?;
+    let (count, apart, mut ranges) =
+        (windows.shape()[0], ranges[axis].len.div_ceil(step), ranges.to_vec());
+    let stride = tensor.layout().strides()[axis] * (apart * step) as isize;
+    for first in 0..apart.min(count) {
+        let len = (count - first).div_ceil(apart);
+        let added = windows.view(|it| it.slice(0, AxisRange { first, len, step: apart as isize }));
+        let parts = tensor.view(|it| sliced(it, &ranges).slid(len, stride));
+        apply_into(cx, Function::Add, &[parts.clone(), added], &[], &parts)?;
+        ranges[axis].first += step;
+    }
     Ok(tensor)
 }
 

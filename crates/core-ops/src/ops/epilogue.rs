@@ -4,7 +4,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::batch_norm::{Statistics, per_channel};
 use super::elementwise;
-use crate::platform::Activation;
+use crate::hal::Activation;
 use crate::{Context, Function, Number, Program, Result, Tensor, Tensors};
 
 /// Steps in this order.

@@ -27,5 +27,4 @@ pub mod resample;
 pub mod scan;
 pub mod softmax;
 pub mod sort;
-pub(crate) mod trial;
-pub(crate) mod verify;
+mod transfer;

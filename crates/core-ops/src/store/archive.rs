@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::{MOST_RECORDS, Record, Target};
-use crate::document::{self, Document, check_text};
-use crate::{Error, Result};
+use crate::Result;
+use crate::base::document::{self, Document, check_text};
 
 const MOST_KNOBS: usize = 64;
 
@@ -78,15 +78,6 @@ impl Archive {
     /// How many records it has.
     pub fn records(&self) -> usize {
         self.targets.iter().map(|group| group.plans.len()).sum()
-    }
-
-    /// Reads and checks a file in either form: an archive, or an explanation with its plans.
-    pub fn read(path: &std::path::Path) -> Result<Self> {
-        let bytes = std::fs::File::open(path).and_then(document::read_to_limit);
-        let load =
-            |it: Vec<u8>| crate::explain::plans_in(&it).unwrap_or_else(|| document::load(&it));
-        let archive = bytes.map_err(|error| error.to_string()).and_then(load);
-        archive.map_err(|cause| Error::Invalid(format!("cannot import {path:?}: {cause}")))
     }
 
     /// The form that people can read.

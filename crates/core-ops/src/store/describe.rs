@@ -4,11 +4,13 @@
 //! words only where it makes a new problem: the problems that exist must keep theirs. Every pattern
 //! names all fields, so that a new one cannot be left out.
 
+use crate::hal::Geometry;
 use std::ffi::OsString;
 use std::fmt;
 
-use super::{Choice, Target};
-use crate::platform::{
+use super::Target;
+use crate::hal::Choice;
+use crate::hal::{
     Activation, BatchNorm, Convolution, Direction, Format, FusedConvolution, Matmul, MatrixLayout,
     NormMode, PlanOptions, Pointwise, Problem, Properties, Search,
 };
@@ -21,7 +23,7 @@ const VENDOR_VARIABLES: [&str; 4] =
     ["MIOPEN_DEBUG_", "MIOPEN_FIND_", "HSA_XNACK", "NVIDIA_TF32_OVERRIDE"];
 
 impl Target {
-    pub(super) fn new(
+    pub(crate) fn new(
         properties: &Properties,
         // A named solver is no result of a search, and is never stored.
         &PlanOptions { search, workspace_limit, deterministic, tf32, solver: _ }: &PlanOptions,
@@ -119,8 +121,8 @@ pub(crate) fn check_of(problem: &Problem, choice: Option<&Choice>) -> String {
 
 fn convolution(conv: &Convolution) -> String {
     // The output follows from the rest.
-    let Convolution { dtype, format, input, weight, output: _, stride, padding, dilation, groups } =
-        conv;
+    let Convolution { dtype, format, geometry } = conv;
+    let Geometry { input, weight, output: _, stride, padding, dilation, groups } = geometry;
     let [input, weight, stride, padding, dilation] =
         [input, weight, stride, padding, dilation].map(|it| extents(it));
     format!(

@@ -4,7 +4,6 @@
 
 mod archive;
 mod describe;
-mod device;
 mod folder;
 mod record;
 #[cfg(test)]
@@ -16,9 +15,8 @@ use std::path::Path;
 
 pub use archive::{Archive, Group};
 pub(crate) use describe::check_of;
-pub(crate) use device::DeviceStore;
 pub(crate) use folder::Folder;
-pub use record::{Choice, Record, Target, Verdict, Winner};
+pub use record::{Record, Target, Verdict, Winner};
 
 use crate::{Error, Result};
 
@@ -30,8 +28,8 @@ pub const MOST_RECORDS: usize = 16_384;
 
 /// The records of every GPU under one cache folder.
 pub struct Store {
-    plans: Folder,
-    kernels: Folder,
+    pub(crate) plans: Folder,
+    pub(crate) kernels: Folder,
 }
 
 /// What an import did with a file's records.
@@ -108,13 +106,13 @@ impl Store {
         Ok(clear(&self.plans)? + clear(&self.kernels)?)
     }
 
-    fn get(&self, target: &Target, problem: &str) -> Option<Record> {
+    pub(crate) fn get(&self, target: &Target, problem: &str) -> Option<Record> {
         let file = self.plans.read(&file_name(target, problem))?;
         let (stored, record) = Archive::from_stored(&file)?;
         (stored == *target && record.problem == problem).then_some(record)
     }
 
-    fn put(&mut self, target: &Target, record: Record) -> io::Result<()> {
+    pub(crate) fn put(&mut self, target: &Target, record: Record) -> io::Result<()> {
         let name = file_name(target, &record.problem);
         self.plans.write(&name, &stored(target, record))
     }

@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::hal::Choice;
+
 /// Everything besides its problem that a record depends on. The texts are compared, never parsed.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -33,25 +35,6 @@ pub struct Record {
     pub winner: Option<Winner>,
 }
 
-/// An algorithm, in the numbers by which its library knows it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Choice {
-    /// MIOpen's solver, or cuDNN's engine.
-    pub id: u32,
-    /// The family of MIOpen's solver.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub family: Option<u32>,
-    /// The type and value of each knob of cuDNN's engine.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub knobs: Vec<(u32, i64)>,
-    /// The bytes of workspace that it needs.
-    pub workspace: usize,
-    /// Whether it came from a file, and no library here has accepted it yet.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub imported: bool,
-}
-
 /// How a plan compared with an independent result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -77,23 +60,6 @@ pub enum Winner {
 impl Record {
     pub(crate) fn is_empty(&self) -> bool {
         self.choice.is_none() && self.verdict.is_none() && self.winner.is_none()
-    }
-}
-
-impl Choice {
-    /// Its name, which tells it from the problem's other choices.
-    pub(crate) fn algorithm(&self) -> String {
-        let kind = if self.family.is_some() { "solver" } else { "engine" };
-        let knobs = self.knobs.iter().map(|(knob, value)| format!(" k{knob}={value}"));
-        format!("{kind} {}{}", self.id, knobs.collect::<String>())
-    }
-}
-
-impl fmt::Display for Choice {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.algorithm())?;
-        write!(f, " with {} bytes of workspace", self.workspace)?;
-        f.write_str(if self.imported { " (imported)" } else { "" })
     }
 }
 

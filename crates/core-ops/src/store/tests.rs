@@ -1,14 +1,15 @@
 //! The files in `version_1` are what users have. Never change them: a release must read them as
 //! they are, and find each record under its problem.
 
+use crate::hal::Geometry;
 use std::fs;
 
 use proptest::prelude::*;
 
 use super::*;
-use crate::document::load;
-use crate::platform::*;
-use crate::{DType, Dims};
+use crate::DType;
+use crate::base::document::load;
+use crate::hal::*;
 
 const JSON: &str = include_str!("version_1/export.json");
 const BINARY: &[u8] = include_bytes!("version_1/export.bin");
@@ -48,11 +49,8 @@ fn usual_target() -> Target {
 /// One of each kind of problem, and what version 1 knew about it.
 fn records() -> Vec<Record> {
     let (dtype, format, epsilon) = (DType::F32, Format::ChannelsFirst, Real::new(1e-5));
-    let [input, weight, output] =
-        [[1, 2, 6, 6], [3, 2, 3, 3], [1, 3, 3, 4]].map(|it| it[..].into());
-    let [stride, padding, dilation] = [[2, 1], [1, 0], [1, 1]].map(|it| Dims::from(&it[..]));
     let conv =
-        Convolution { dtype, format, input, weight, output, stride, padding, dilation, groups: 1 };
+        Geometry::new(&[1, 2, 6, 6], &[3, 2, 3, 3], [&[2, 1], &[1, 0], &[1, 1]]).of(dtype, format);
     let half = Convolution { dtype: DType::BF16, format: Format::ChannelsLast, ..conv.clone() };
     let norm = BatchNorm { dtype, format, shape: conv.input.clone(), epsilon };
     let flat = |activation| Pointwise { dtype: DType::F16, len: 7, activation };
@@ -180,18 +178,9 @@ fn an_import_fills_the_store_or_is_refused_whole() {
 #[test]
 fn a_verdict_covers_one_algorithm_on_one_layer_at_sizes_within_a_factor_of_two() {
     let check = |batch, channels, length, id, knob| {
-        let dims = |list: &[usize]| list.into();
-        let conv = Convolution {
-            dtype: DType::F32,
-            format: Format::ChannelsFirst,
-            input: dims(&[batch, channels, 1, length]),
-            weight: dims(&[4, channels, 1, 1]),
-            output: dims(&[batch, 4, 1, length]),
-            stride: dims(&[1; 2]),
-            padding: dims(&[0; 2]),
-            dilation: dims(&[1; 2]),
-            groups: 1,
-        };
+        let (input, weight) = ([batch, channels, 1, length], [4, channels, 1, 1]);
+        let conv = Geometry::new(&input, &weight, [&[1; 2], &[0; 2], &[1; 2]])
+            .of(DType::F32, Format::ChannelsFirst);
         let choice = Choice { id, knobs: vec![(2, knob)], workspace: length, ..Choice::default() };
         check_of(&Problem::Convolution(conv, Direction::Forward), Some(&choice))
     };

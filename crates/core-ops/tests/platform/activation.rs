@@ -1,7 +1,7 @@
 //! Activations on their own, and their gradients.
 
 use burn_miopen_core::DType;
-use burn_miopen_core::platform::{Activation, Pointwise, Problem, Real, Role};
+use burn_miopen_core::hal::{Activation, Pointwise, Problem, Real, Role};
 
 use crate::check::Answer::Refuses;
 use crate::check::{Answer, Answers, Case, FLOATS, check_all};

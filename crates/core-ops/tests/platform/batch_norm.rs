@@ -1,7 +1,7 @@
 //! Batch norm in its three modes.
 
 use burn_miopen_core::DType;
-use burn_miopen_core::platform::{BatchNorm, Format, NormMode, Problem, Real, Role};
+use burn_miopen_core::hal::{BatchNorm, Format, NormMode, Problem, Real, Role};
 
 use crate::check::Answer::Accepts;
 use crate::check::{Answer, Answers, Case, FLOATS, FORMATS, check_all};

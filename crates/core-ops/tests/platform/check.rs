@@ -2,7 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use burn_miopen_core::platform::{
+use burn_miopen_core::hal::{
     Format, Library, OPERAND_ALIGNMENT, Operand, Operands, Plan, PlanOptions, PlatformKind,
     Problem, Role, Scratch, Search, Support,
 };

@@ -1,7 +1,7 @@
 //! Convolutions in all three directions.
 
-use burn_miopen_core::platform::{Convolution, Direction, Format, Problem, Search};
-use burn_miopen_core::{DType, Dims};
+use burn_miopen_core::DType;
+use burn_miopen_core::hal::{Convolution, Direction, Format, Geometry, Problem, Search};
 
 use crate::check::Answer::{Accepts, Refuses};
 use crate::check::{Answer, Answers, Case, FLOATS, FORMATS, check_all};
@@ -11,7 +11,7 @@ const DIRECTIONS: [Direction; 3] =
 
 /// A convolution, less its type and format.
 #[derive(Clone, Copy)]
-pub struct Geometry {
+pub struct Layer {
     pub input: &'static [usize],
     pub weight: &'static [usize],
     pub stride: &'static [usize],
@@ -20,7 +20,7 @@ pub struct Geometry {
 }
 
 /// 3×3, with enough channels for matrix units.
-pub const PLAIN: Geometry = Geometry {
+pub const PLAIN: Layer = Layer {
     input: &[2, 16, 7, 6],
     weight: &[24, 16, 3, 3],
     stride: &[1, 1],
@@ -29,30 +29,15 @@ pub const PLAIN: Geometry = Geometry {
 };
 
 /// Wide enough that a library picks the kernels that real networks get.
-pub const WIDE: Geometry = Geometry { input: &[2, 64, 8, 8], weight: &[64, 64, 3, 3], ..PLAIN };
+pub const WIDE: Layer = Layer { input: &[2, 64, 8, 8], weight: &[64, 64, 3, 3], ..PLAIN };
 
-pub const GROUPED: Geometry =
-    Geometry { input: &[2, 8, 9, 10], weight: &[16, 2, 3, 3], stride: &[2, 2], ..PLAIN };
+pub const GROUPED: Layer =
+    Layer { input: &[2, 8, 9, 10], weight: &[16, 2, 3, 3], stride: &[2, 2], ..PLAIN };
 
-impl Geometry {
+impl Layer {
     pub fn of(self, dtype: DType, format: Format) -> Convolution {
         let Self { input, weight, stride, padding, dilation } = self;
-        let mut output = Dims::from_slice(&[input[0], weight[0]]);
-        output.extend((0..stride.len()).map(|axis| {
-            let reach = dilation[axis] * (weight[2 + axis] - 1) + 1;
-            (input[2 + axis] + 2 * padding[axis] - reach) / stride[axis] + 1
-        }));
-        Convolution {
-            dtype,
-            format,
-            input: input.into(),
-            weight: weight.into(),
-            output,
-            stride: stride.into(),
-            padding: padding.into(),
-            dilation: dilation.into(),
-            groups: input[1] / weight[1],
-        }
+        Geometry::new(input, weight, [stride, padding, dilation]).of(dtype, format)
     }
 
     fn cases(self, dtype: DType, format: Format) -> [Case; 3] {
@@ -79,13 +64,13 @@ fn grouped_and_strided() {
 
 #[test]
 fn depthwise() {
-    let depthwise = Geometry { input: &[2, 8, 6, 5], weight: &[8, 1, 3, 3], ..PLAIN };
+    let depthwise = Layer { input: &[2, 8, 6, 5], weight: &[8, 1, 3, 3], ..PLAIN };
     check_all(depthwise.in_both_formats(DType::F32));
 }
 
 #[test]
 fn each_axis_has_its_own_stride_padding_and_dilation() {
-    let uneven = Geometry {
+    let uneven = Layer {
         input: &[2, 3, 9, 11],
         weight: &[5, 3, 2, 3],
         stride: &[2, 1],
@@ -97,21 +82,20 @@ fn each_axis_has_its_own_stride_padding_and_dilation() {
 
 #[test]
 fn inputs_that_the_stride_skips_get_a_zero_gradient() {
-    let skipping = Geometry { weight: &[8, 16, 1, 1], stride: &[2, 2], padding: &[0, 0], ..PLAIN };
+    let skipping = Layer { weight: &[8, 16, 1, 1], stride: &[2, 2], padding: &[0, 0], ..PLAIN };
     check_all(skipping.in_both_formats(DType::F32));
 }
 
 #[test]
 fn axes_of_one_element_leave_the_format_ambiguous() {
-    let points =
-        Geometry { input: &[10, 3, 1, 1], weight: &[12, 1, 1, 1], padding: &[0, 0], ..PLAIN };
-    let grey = Geometry { input: &[1, 1, 6, 7], weight: &[4, 1, 3, 3], ..PLAIN };
+    let points = Layer { input: &[10, 3, 1, 1], weight: &[12, 1, 1, 1], padding: &[0, 0], ..PLAIN };
+    let grey = Layer { input: &[1, 1, 6, 7], weight: &[4, 1, 3, 3], ..PLAIN };
     check_all([points, grey].into_iter().flat_map(|it| it.in_both_formats(DType::F32)));
 }
 
 #[test]
 fn three_spatial_axes() {
-    let volume = Geometry {
+    let volume = Layer {
         input: &[2, 4, 4, 5, 6],
         weight: &[6, 2, 1, 2, 3],
         stride: &[1, 2, 1],
@@ -151,7 +135,7 @@ fn the_workspace_limit_holds() {
 
 #[test]
 fn what_no_library_computes_is_refused() {
-    let huge = Geometry { input: &[1, 2, 1 << 16, 1 << 16], weight: &[2, 2, 3, 3], ..PLAIN };
+    let huge = Layer { input: &[1, 2, 1 << 16, 1 << 16], weight: &[2, 2, 3, 3], ..PLAIN };
     let format = Format::ChannelsFirst;
     check_all([PLAIN.of(DType::I64, format), huge.of(DType::F16, format)].map(|conv| {
         Case::new(Problem::Convolution(conv, Direction::Forward), Answers::gpus(Refuses, Refuses))

@@ -3,7 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use burn_miopen_core::Result;
-use burn_miopen_core::platform::{self, DevicePtr, Library, Platform, Runtime, Scratch};
+use burn_miopen_core::hal::{self, DevicePtr, Library, Platform, Runtime, Scratch};
 use parking_lot::Mutex;
 
 pub struct Device {
@@ -13,8 +13,8 @@ pub struct Device {
 }
 
 pub fn open() -> Platform {
-    platform::selected()
-        .and_then(|kind| platform::open(kind, 0, None))
+    hal::selected()
+        .and_then(|kind| hal::open(kind, 0, None))
         .unwrap_or_else(|error| panic!("{error}"))
 }
 

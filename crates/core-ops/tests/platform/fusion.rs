@@ -1,9 +1,9 @@
 //! Convolutions with a bias, a norm and an activation in the same launch.
 
 use burn_miopen_core::DType;
-use burn_miopen_core::platform::Activation::{LeakyRelu, Relu, Sigmoid, Tanh};
-use burn_miopen_core::platform::Format::{ChannelsFirst, ChannelsLast};
-use burn_miopen_core::platform::{Convolution, FusedConvolution, Problem, Real, Role, Search};
+use burn_miopen_core::hal::Activation::{LeakyRelu, Relu, Sigmoid, Tanh};
+use burn_miopen_core::hal::Format::{ChannelsFirst, ChannelsLast};
+use burn_miopen_core::hal::{Convolution, FusedConvolution, Problem, Real, Role, Search};
 
 use crate::check::Answer::{Accepts, Refuses};
 use crate::check::{Answer, Answers, Case, FLOATS, FORMATS, check_all};
@@ -22,7 +22,9 @@ fn bias_relu(convolution: Convolution) -> FusedConvolution {
 }
 
 fn case(fused: FusedConvolution) -> Case {
-    let Convolution { dtype, format, groups, .. } = fused.convolution;
+    let (Convolution { dtype, format, .. }, groups) =
+        (&fused.convolution, fused.convolution.groups);
+    let (dtype, format) = (*dtype, *format);
     let fuses = ["gfx90a", "gfx1030"].contains(&DEVICE.runtime.properties().architecture.as_str());
     let is_plain = (dtype, format, groups) == (DType::F32, ChannelsFirst, 1);
     let hip =
@@ -99,7 +101,7 @@ fn tf32_may_be_allowed() {
     case(bias_relu(PLAIN.of(DType::F32, ChannelsLast))).with(|options| options.tf32 = true).check();
 }
 
-fn spoil_one_bias(_: &Problem, tensors: &mut Tensors) {
+fn poison_one_bias(_: &Problem, tensors: &mut Tensors) {
     let mut bias = tensors.get(Role::Bias).to_vec();
     bias[3] = f64::NAN;
     tensors.set(Role::Bias, bias);
@@ -107,7 +109,7 @@ fn spoil_one_bias(_: &Problem, tensors: &mut Tensors) {
 
 #[test]
 fn relu_keeps_nan() {
-    check_all(every_type_and_format().map(|it| Case { prepare: spoil_one_bias, ..case(it) }));
+    check_all(every_type_and_format().map(|it| Case { prepare: poison_one_bias, ..case(it) }));
 }
 
 #[test]
@@ -115,7 +117,7 @@ fn relu_keeps_nan_on_matrix_units() {
     check_all([DType::F32, DType::F16, DType::BF16].into_iter().flat_map(|dtype| {
         [None, Some(Real::new(1e-1))].map(|norm| {
             let fused = FusedConvolution { norm, ..bias_relu(WIDE.of(dtype, ChannelsLast)) };
-            let mut case = Case { prepare: spoil_one_bias, ..case(fused) };
+            let mut case = Case { prepare: poison_one_bias, ..case(fused) };
             case.answers.cuda = Some(Answer::accepts_if(norm.is_none()));
             case.with(|options| options.tf32 = true)
         })

@@ -1,4 +1,4 @@
-//! Checks one platform at the seam: its runtime, and every kind of problem against `f64`.
+//! Checks one platform at the HAL: its runtime, and every kind of problem against `f64`.
 
 mod activation;
 mod batch_norm;

@@ -1,7 +1,7 @@
 //! Batches of matrix products.
 
 use burn_miopen_core::DType;
-use burn_miopen_core::platform::{Matmul, MatrixLayout, Problem, Role};
+use burn_miopen_core::hal::{Matmul, MatrixLayout, Problem, Role};
 
 use crate::check::{Answer, Answers, Case, FLOATS, check_all};
 use crate::values::Tensors;

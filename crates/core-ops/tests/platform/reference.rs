@@ -1,11 +1,11 @@
 //! Each problem's definition, as plain loops in `f64`.
 
-use burn_miopen_core::ops::convolution::Reference;
-use burn_miopen_core::platform::Role::*;
-use burn_miopen_core::platform::{
+use burn_miopen_core::hal::Role::*;
+use burn_miopen_core::hal::{
     Activation, BatchNorm, Convolution, Direction, Format, FusedConvolution, Matmul, MatrixLayout,
     NormMode, Problem,
 };
+use burn_miopen_core::ops::convolution::Reference;
 
 use crate::values::Tensors;
 
@@ -70,7 +70,7 @@ fn convolve(conv: &Convolution, direction: Direction, tensors: &mut Tensors) {
     let [first, second, (written, shape)] = conv.sides(direction);
     let given: [Vec<_>; 2] = [first, second]
         .map(|(role, shape)| places(shape).map(|at| tensors.get(role)[at]).collect());
-    let sums = Reference::new(&conv.into(), direction, [&given[0], &given[1]]).values();
+    let sums = Reference::new(conv, direction, [&given[0], &given[1]]).values();
     let mut result = vec![0.0; sums.len()];
     places(shape).zip(sums).for_each(|(at, sum)| result[at] = sum);
     tensors.set(written, result);

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 use std::time::Instant;
 
 use burn_miopen_core::Error;
-use burn_miopen_core::platform::{Grid, Kernel};
+use burn_miopen_core::hal::{Grid, Kernel};
 
 use crate::device::{self, Buffer, DEVICE};
 use crate::values::Random;

@@ -1,7 +1,7 @@
 //! Seeded numbers, and their bytes in each floating-point type.
 
 use burn_miopen_core::DType;
-use burn_miopen_core::platform::Role;
+use burn_miopen_core::hal::Role;
 use half::{bf16, f16};
 
 /// A linear congruential generator, of which only the high bits are used.

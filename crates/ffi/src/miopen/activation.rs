@@ -3,7 +3,7 @@
 use super::handle::Owned;
 use super::{ONE, Tensor, ZERO, outcome, sys};
 use crate::hip::{Span, SpanMut};
-use crate::{Outcome, Result};
+use crate::{Result, Support};
 
 /// An activation function with its parameters.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -78,7 +78,7 @@ impl Activation {
     }
 
     /// Queues the function.
-    pub fn forward(&self, input: Span, output: SpanMut) -> Result<Outcome<()>> {
+    pub fn forward(&self, input: Span, output: SpanMut) -> Result<Support<()>> {
         let (x, y) = (self.data.read("the input", input)?, self.data.write("the output", output)?);
         let (mode, data) = (self.descriptor.raw, self.data.raw());
         self.data.handle().with(|library, handle| {
@@ -96,7 +96,7 @@ impl Activation {
         output: Span,
         output_grad: Span,
         input_grad: SpanMut,
-    ) -> Result<Outcome<()>> {
+    ) -> Result<Support<()>> {
         let (x, y) = (self.data.read("the input", input)?, self.data.read("the output", output)?);
         let dy = self.data.read("the output gradient", output_grad)?;
         let dx = self.data.write("the input gradient", input_grad)?;

@@ -7,7 +7,7 @@ use super::handle::Owned;
 use super::{Handle, Layout, Tensor, sys};
 use crate::error::int;
 use crate::hip::{Span, SpanMut};
-use crate::{DataType, Error, Outcome, Result};
+use crate::{DataType, Error, Result, Support};
 
 /// `MIOPEN_CONVOLUTION_ATTRIB_MATH_TYPE`, `miopenMathDefault` and `miopenMathPedantic`, which came
 /// after ROCm 7.2.
@@ -174,7 +174,7 @@ impl Convolution {
                 // gradient is faulty in TF32.
                 let math = if shape.tf32 && !shape.deterministic { ALLOWS_TF32 } else { PEDANTIC };
                 let set = call!(library, miopenSetConvolutionAttribute(owned.raw, MATH_TYPE, math));
-                let _ = Outcome::of(set, &[sys::miopenStatusBadParm])?;
+                let _ = Support::of(set, &[sys::miopenStatusBadParm])?;
             }
             owned
         };

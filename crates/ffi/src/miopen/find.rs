@@ -8,7 +8,7 @@ use super::handle::Owned;
 use super::solver::MAX_RESULTS;
 use super::{Convolution, ConvolutionOperands, Direction, Solution, outcome, sys};
 use crate::hip::SpanMut;
-use crate::{Outcome, Result};
+use crate::{Result, Support};
 
 /// Input, weight and output, or their gradients.
 const TENSORS: [sys::miopenTensorArgumentId_t; 3] =
@@ -16,7 +16,7 @@ const TENSORS: [sys::miopenTensorArgumentId_t; 3] =
 
 impl Convolution {
     /// The workspace with which [`find`](Self::find) can try every solver.
-    pub fn find_workspace_bytes(&self, direction: Direction) -> Result<Outcome<usize>> {
+    pub fn find_workspace_bytes(&self, direction: Direction) -> Result<Support<usize>> {
         let (conv, [xd, wd, yd]) = self.raw();
         let mut bytes = 0;
         // SAFETY: the descriptors are live, and the pointer is to a local.
@@ -53,7 +53,7 @@ impl Convolution {
         operands: ConvolutionOperands,
         workspace: Option<SpanMut>,
         exhaustive: bool,
-    ) -> Result<Outcome<Vec<Solution>>> {
+    ) -> Result<Support<Vec<Solution>>> {
         let (direction, pointers) = self.pointers(operands)?;
         let workspace = SpanMut::workspace(workspace, self.handle().stream(), 0)?;
         let problem = self.problem(direction)?;

@@ -27,7 +27,7 @@ pub use tensor::{Layout, Tensor};
 use crate::bindings::miopen as sys;
 use crate::hip::Runtime;
 use crate::loader::Soname;
-use crate::{Outcome, Result, SearchPath};
+use crate::{Result, SearchPath, Support};
 
 pub(crate) const SONAME: Soname = Soname { stem: "libMIOpen", versions: &[1, 2, 3] };
 
@@ -94,7 +94,7 @@ impl Library {
 
 /// Sorts the result of a call that chooses or builds a kernel. MIOpen declines with any of these
 /// statuses, and a kernel that does not build is an "unknown error".
-fn outcome<T>(result: Result<T>) -> Result<Outcome<T>> {
+fn outcome<T>(result: Result<T>) -> Result<Support<T>> {
     const REFUSALS: [sys::miopenStatus_t; 5] = [
         sys::miopenStatusBadParm,
         sys::miopenStatusInternalError,
@@ -102,5 +102,5 @@ fn outcome<T>(result: Result<T>) -> Result<Outcome<T>> {
         sys::miopenStatusUnknownError,
         sys::miopenStatusUnsupportedOp,
     ];
-    Outcome::of(result, &REFUSALS)
+    Support::of(result, &REFUSALS)
 }

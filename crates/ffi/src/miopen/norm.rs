@@ -5,7 +5,7 @@ use std::ptr::null_mut;
 
 use super::{ONE, Tensor, ZERO, outcome, sys};
 use crate::hip::{Span, SpanMut};
-use crate::{DataType, Outcome, Result};
+use crate::{DataType, Result, Support};
 
 /// The per-channel operands of inference.
 #[expect(missing_docs, reason = "output = (input - mean) / √(variance + ε) · scale + shift")]
@@ -113,7 +113,7 @@ impl BatchNorm {
         input: Span,
         output: SpanMut,
         operands: NormInference,
-    ) -> Result<Outcome<()>> {
+    ) -> Result<Support<()>> {
         let (x, y) = (self.data.read("the input", input)?, self.data.write("the output", output)?);
         let [scale, shift, mean, variance] = operands.pointers(self)?;
         let (data, channels) = (self.data.raw(), self.channels.raw());
@@ -147,7 +147,7 @@ impl BatchNorm {
         input: Span,
         output: SpanMut,
         operands: NormTraining,
-    ) -> Result<Outcome<()>> {
+    ) -> Result<Support<()>> {
         let (x, y) = (self.data.read("the input", input)?, self.data.write("the output", output)?);
         let [scale, shift, mean, inv_std] = operands.pointers(self)?;
         let (data, channels) = (self.data.raw(), self.channels.raw());
@@ -184,7 +184,7 @@ impl BatchNorm {
         output_grad: Span,
         input_grad: SpanMut,
         operands: NormBackward,
-    ) -> Result<Outcome<()>> {
+    ) -> Result<Support<()>> {
         let dy = self.data.read("the output gradient", output_grad)?;
         let dx = self.data.write("the input gradient", input_grad)?;
         let [x, scale, mean, inv_std, scale_grad, shift_grad] = operands.pointers(self)?;

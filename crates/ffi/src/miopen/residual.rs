@@ -7,7 +7,7 @@ use super::{
     Activation, ActivationMode, Convolution, ConvolutionOperands, ONE, Tensor, outcome, sys,
 };
 use crate::hip::{Span, SpanMut};
-use crate::{Outcome, Result};
+use crate::{Result, Support};
 
 /// relu(convolution + residual + bias). It compiles, or is refused, on its first run.
 pub struct ResidualConvolution {
@@ -29,7 +29,7 @@ impl ResidualConvolution {
         &self,
         [input, weight, residual, bias]: [Span; 4],
         output: SpanMut,
-    ) -> Result<Outcome<()>> {
+    ) -> Result<Support<()>> {
         let Self { convolution, relu, .. } = self;
         let (conv, [xd, wd, yd]) = convolution.raw();
         let (_, [x, w, y]) =

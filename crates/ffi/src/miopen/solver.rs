@@ -3,7 +3,7 @@
 use super::Direction::{BackwardData, BackwardWeight, Forward};
 use super::{Algorithm, Convolution, ConvolutionOperands, Direction, outcome, sys};
 use crate::hip::SpanMut;
-use crate::{Error, Outcome, Result};
+use crate::{Error, Result, Support};
 
 /// More than MIOpen has applicable solvers for one problem.
 pub(super) const MAX_RESULTS: usize = 64;
@@ -25,7 +25,7 @@ pub struct Solver {
 
 impl Convolution {
     /// Immediate mode's candidates, best first, from MIOpen's databases or heuristics.
-    pub fn solutions(&self, direction: Direction) -> Result<Outcome<Vec<Solution>>> {
+    pub fn solutions(&self, direction: Direction) -> Result<Support<Vec<Solution>>> {
         let (conv, [xd, wd, yd]) = self.raw();
         let mut found = [sys::miopenConvSolution_t::default(); MAX_RESULTS];
         let (mut count, list) = (0, found.as_mut_ptr());
@@ -128,7 +128,7 @@ impl Solution {
     }
 
     /// Builds its kernels. A GEMM solver builds its helpers only on its first run.
-    pub fn compile(self) -> Result<Outcome<Solver>> {
+    pub fn compile(self) -> Result<Support<Solver>> {
         let Self(solver) = self;
         let ((conv, [xd, wd, yd]), id) = (solver.convolution.raw(), solver.id);
         // SAFETY: the descriptors are live.
@@ -168,7 +168,7 @@ impl Solver {
         &self,
         operands: ConvolutionOperands,
         workspace: Option<SpanMut>,
-    ) -> Result<Outcome<()>> {
+    ) -> Result<Support<()>> {
         let (handle, (conv, [xd, wd, yd])) = (self.convolution.handle(), self.convolution.raw());
         let (direction, [x, w, y]) = self.convolution.pointers(operands)?;
         if direction != self.direction {

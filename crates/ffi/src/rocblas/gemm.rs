@@ -5,7 +5,7 @@ use std::ffi::c_void;
 use super::{Handle, State, sys};
 use crate::error::int;
 use crate::hip::{Span, SpanMut};
-use crate::{DataType, Error, Outcome, Result};
+use crate::{DataType, Error, Result, Support};
 
 /// How one side of a product lies in memory, in elements.
 #[derive(Clone, Copy, Debug)]
@@ -64,28 +64,28 @@ impl Matrix {
 
 impl Gemm {
     /// Checks a product against rocBLAS's limits.
-    pub fn new(handle: &Handle, shape: GemmShape) -> Result<Outcome<Self>> {
+    pub fn new(handle: &Handle, shape: GemmShape) -> Result<Support<Self>> {
         let GemmShape { dtype, batch, m, n, k, lhs, rhs, .. } = shape;
         if let Some(reason) = handle.missing_kernels() {
-            return Ok(Outcome::Unsupported(reason.into()));
+            return Ok(Support::No(reason.into()));
         }
         let storage = match dtype {
             DataType::F16 => sys::rocblas_datatype_f16_r,
             DataType::BF16 => sys::rocblas_datatype_bf16_r,
             DataType::F32 => sys::rocblas_datatype_f32_r,
             DataType::F64 => sys::rocblas_datatype_f64_r,
-            DataType::U8 => return Ok(Outcome::Unsupported("rocBLAS multiplies no bytes".into())),
+            DataType::U8 => return Ok(Support::No("rocBLAS multiplies no bytes".into())),
         };
         for extent in [batch, m, n, k, lhs.leading, rhs.leading] {
             if let Err(error) = int("an extent of a rocBLAS product", extent) {
-                return Ok(Outcome::Unsupported(error.to_string()));
+                return Ok(Support::No(error.to_string()));
             }
         }
         let output = Matrix { column_major: false, leading: n, batch_stride: m * n };
         match [lhs.span(batch, m, k), rhs.span(batch, k, n), output.span(batch, m, n)] {
             [Some(lhs), Some(rhs), Some(output)] => {
                 let lens = [lhs, rhs, output];
-                Ok(Outcome::Supported(Self { handle: handle.clone(), shape, storage, lens }))
+                Ok(Support::Yes(Self { handle: handle.clone(), shape, storage, lens }))
             }
             _ => {
                 Err(Error::Invalid(format!("an empty, overlapping or oversized matrix: {shape:?}")))

@@ -9,7 +9,7 @@ use burn_miopen_ffi::miopen::{
     ActivationMode, Algorithm, Convolution, ConvolutionOperands, ConvolutionShape, Direction,
     Layout, Solution, Solver, Tensor,
 };
-use burn_miopen_ffi::{DataType, Outcome};
+use burn_miopen_ffi::{DataType, Support};
 
 use crate::fixture::{CONVOLUTION, Data, Gpu, assert_close, assert_invalid, supported};
 use crate::reference;
@@ -217,8 +217,7 @@ fn channels_last_with_extents_of_one_is_fused_rightly_or_refused() {
         let builder = FusionBuilder::convolution(&case.convolution);
         assert_eq!(builder.is_err(), shape.groups > 1);
         let Ok(builder) = builder else { return };
-        let Outcome::Supported(mut plan) = builder.activation(LEAKY).unwrap().compile().unwrap()
-        else {
+        let Support::Yes(mut plan) = builder.activation(LEAKY).unwrap().compile().unwrap() else {
             return;
         };
         let [input, weight, _] = case.tensors.each_ref().map(|data| data.device.span());

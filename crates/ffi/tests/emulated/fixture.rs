@@ -2,7 +2,7 @@
 
 use burn_miopen_ffi::hip::{Buffer, Device, Runtime, Stream};
 use burn_miopen_ffi::miopen::{self, Convolution, ConvolutionShape, Layout, Tensor};
-use burn_miopen_ffi::{DataType, Error, Outcome, Result, SearchPath, rocblas};
+use burn_miopen_ffi::{DataType, Error, Result, SearchPath, Support, rocblas};
 
 pub struct Gpu {
     pub stream: Stream,
@@ -86,18 +86,18 @@ pub const CONVOLUTION: ConvolutionShape = ConvolutionShape {
 };
 
 #[track_caller]
-pub fn supported<T>(outcome: Result<Outcome<T>>) -> T {
+pub fn supported<T>(outcome: Result<Support<T>>) -> T {
     match outcome.unwrap() {
-        Outcome::Supported(value) => value,
-        Outcome::Unsupported(reason) => panic!("refused: {reason}"),
+        Support::Yes(value) => value,
+        Support::No(reason) => panic!("refused: {reason}"),
     }
 }
 
 #[track_caller]
-pub fn refusal<T>(outcome: Result<Outcome<T>>) -> String {
+pub fn refusal<T>(outcome: Result<Support<T>>) -> String {
     match outcome.unwrap() {
-        Outcome::Supported(_) => panic!("accepted"),
-        Outcome::Unsupported(reason) => reason,
+        Support::Yes(_) => panic!("accepted"),
+        Support::No(reason) => reason,
     }
 }
 

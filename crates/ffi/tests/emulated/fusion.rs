@@ -5,7 +5,7 @@ use burn_miopen_ffi::miopen::{
     ActivationMode, Algorithm, Convolution, ConvolutionShape, NormBackward, NormInference,
     NormTraining,
 };
-use burn_miopen_ffi::{Outcome, Result};
+use burn_miopen_ffi::{Result, Support};
 
 use crate::fixture::{CONVOLUTION, Data, Gpu, assert_close, assert_invalid, refusal, supported};
 use crate::reference::{self, Channels, EPSILON};
@@ -19,7 +19,7 @@ const LEN: usize = 2 * 8 * 9 * 8;
 #[track_caller]
 fn where_fusable<Ops>(
     gpu: &Gpu,
-    compiled: Result<Outcome<FusionPlan<Ops>>>,
+    compiled: Result<Support<FusionPlan<Ops>>>,
 ) -> Option<FusionPlan<Ops>> {
     if ["gfx1030", "gfx90a"].contains(&&*gpu.architecture()) {
         return Some(supported(compiled));

@@ -2,6 +2,7 @@
 
 mod indexing;
 mod slices;
+pub(super) mod sorts;
 mod sums;
 mod views;
 
@@ -14,7 +15,9 @@ use crate::ir::{Graph, Id, Ids, Op, Value};
 type Rule = fn(&mut Rewriter, Id) -> Option<Id>;
 
 /// The first that matches wins. Each has its line for `explain`.
-const FUSING_RULES: [(Rule, &str); 8] = [
+const FUSING_RULES: [(Rule, &str); 9] = [
+    (sorts::start_of_sort, "simplify: only the first places of a sort are found"),
+    (sorts::scatter_at_start, "simplify: only the first places of a sort get a gradient"),
     (sums::sum_of_products, "simplify: a sum of products over a batch is one product"),
     (
         sums::sum_of_scaled_terms,
@@ -30,7 +33,6 @@ const FUSING_RULES: [(Rule, &str); 8] = [
         slices::add_padded_slice,
         "simplify: a slice is added where it lies, without the zeros around it",
     ),
-    (slices::add_to_slice, "simplify: a slice is added to where it lies"),
     (
         slices::copy_before_update,
         "simplify: a slice is copied out, so that its tensor can be updated in place",

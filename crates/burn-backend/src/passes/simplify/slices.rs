@@ -1,7 +1,6 @@
 //! Slices, their gradients and their updates cost what they touch.
 
-use burn_miopen_core::ops::copy::sliced;
-use burn_miopen_core::{Function, Layout};
+use burn_miopen_core::Function;
 
 use super::Rewriter;
 use crate::ir::{Id, Op};
@@ -18,23 +17,6 @@ pub(super) fn add_padded_slice(rewriter: &mut Rewriter, id: Id) -> Option<Id> {
     let Op::Assign(ranges) = &old[padded].op else { return None };
     let inputs = [sum, old[padded].inputs[1]].map(|it| rewriter.places[it]);
     Some(rewriter.add(Op::Accumulate(ranges.clone()), &inputs, &old[id].shape, old[id].dtype))
-}
-
-/// `assign(sum, slice(sum) + part)`, which is how it gathers those of windows.
-pub(super) fn add_to_slice(rewriter: &mut Rewriter, id: Id) -> Option<Id> {
-    let old = rewriter.old;
-    let (Op::Assign(ranges), &[target, update]) = (&old[id].op, &old[id].inputs[..]) else {
-        return None;
-    };
-    let same = sliced(&Layout::contiguous(&old[target].shape), ranges);
-    let is_slice = |it: Id| {
-        matches!(&old[it].op, Op::View(index) if **index == same) && old[it].inputs[0] == target
-    };
-    let (_, part) = addends(rewriter, update)?.into_iter().find(|&(slice, _)| is_slice(slice))?;
-    let inputs = [target, part].map(|it| rewriter.places[it]);
-    rewriter.is_private(update).then(|| {
-        rewriter.add(Op::Accumulate(ranges.clone()), &inputs, &old[id].shape, old[id].dtype)
-    })
 }
 
 /// A small view of a tensor that is updated. It would share the memory, and force a copy of all.

@@ -1,9 +1,10 @@
 //! A lone activation or its gradient, on the vendor's library.
 
 use super::elementwise;
-use crate::kernel::{Launch, Source, source};
-use crate::plan::Planned;
-use crate::platform::{Activation, Pointwise, Problem, Role};
+use crate::codegen::{Source, source};
+use crate::hal::{Activation, Pointwise, Problem, Role};
+use crate::runtime::Launch;
+use crate::runtime::plans::Planned;
 use crate::{Context, DType, Function, Result, Tensor};
 
 const REPAIR: Source = source!("relu_gradient_repair");
@@ -33,7 +34,7 @@ pub fn backward(
     cx.metered(&problem, |cx| backward_on_vendor(cx, &plan, [kept, grad], activation).map(Some))
 }
 
-pub(super) fn backward_on_vendor(
+pub(crate) fn backward_on_vendor(
     cx: &mut Context,
     plan: &Planned,
     [kept, grad]: [&Tensor; 2],
@@ -49,7 +50,7 @@ pub(super) fn backward_on_vendor(
     Ok(result)
 }
 
-pub(super) fn backward_in_a_kernel(
+pub(crate) fn backward_in_a_kernel(
     cx: &mut Context,
     operands @ [kept, _]: [&Tensor; 2],
     activation: Activation,

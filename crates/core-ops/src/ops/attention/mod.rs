@@ -1,9 +1,10 @@
 //! Scaled dot-product attention: two matrix products around one kernel that turns scores into
 //! weights. Half types are widened first, since a score can overflow `f16`.
 
-use crate::kernel::{Launch, Source, source};
+use crate::codegen::{Source, source};
 use crate::ops::copy::{cast, contiguous, copy_into, reshape, zeros};
 use crate::ops::matmul::matmul;
+use crate::runtime::Launch;
 use crate::{Context, Number, Result, Tensor};
 
 const WEIGHTS: Source = source!("attention_weights");

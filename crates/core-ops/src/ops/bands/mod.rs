@@ -3,7 +3,7 @@
 //! A *column* is the channels of one thread. A block is `across` columns wide and `down` threads
 //! high, and works on one *part* of the steps of such a *band*.
 
-use crate::kernel::Launch;
+use crate::runtime::Launch;
 use crate::{Context, Result};
 
 /// Few blocks give few partial sums. Their threads keep many loads in flight instead.

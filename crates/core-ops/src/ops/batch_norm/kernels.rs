@@ -4,10 +4,11 @@
 use smallvec::smallvec;
 
 use super::{Gate, Moments, Saved, per_channel, planes};
-use crate::kernel::{Launch, Source, source};
+use crate::codegen::{Source, source};
+use crate::hal::Format;
 use crate::ops::copy;
 use crate::ops::elementwise::{self, Sweep};
-use crate::platform::Format;
+use crate::runtime::Launch;
 use crate::{Context, DType, Function, Layout, Number, Program, Result, Tensor, Tensors};
 
 const STATISTICS: Source = source!("norm_statistics", "channel.hip", "partials.hip");
@@ -155,7 +156,7 @@ pub(super) fn vectors<const N: usize>(
     dtype: DType,
 ) -> Result<[Tensor; N]> {
     let len: usize = shape.iter().product();
-    let room = len.next_multiple_of(crate::platform::OPERAND_ALIGNMENT / dtype.size());
+    let room = len.next_multiple_of(crate::hal::OPERAND_ALIGNMENT / dtype.size());
     let all = cx.empty(&[N * room], dtype)?;
     Ok(std::array::from_fn(|index| {
         all.view(|_| Layout::contiguous(shape).starting_at(index * room))

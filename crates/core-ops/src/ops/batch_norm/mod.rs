@@ -5,14 +5,14 @@ mod repair;
 mod training;
 
 pub use kernels::moments;
-pub(super) use repair::repair_gated_gradient;
-pub(super) use training::there_and_back;
+pub(crate) use repair::repair_gradient;
+pub(crate) use training::there_and_back;
 pub use training::{backward, train, winner};
 
 use super::{copy, elementwise};
-use crate::derived::Recipe;
-use crate::plan::Planned;
-use crate::platform::{Activation, BatchNorm, Format, NormMode, Problem, Real, Role};
+use crate::hal::{Activation, BatchNorm, Format, NormMode, Problem, Real, Role};
+use crate::runtime::plans::Planned;
+use crate::runtime::prepacked::Recipe;
 use crate::{Context, DType, Dims, Function, Layout, Number, Program, Result, Tensor};
 
 /// What an inference batch norm applies. Each tensor has one element per channel.
@@ -26,7 +26,7 @@ pub struct Statistics<'a> {
 
 impl Statistics<'_> {
     /// The tensors as `plan` wants them for data of type `dtype`.
-    pub(super) fn operands(
+    pub(crate) fn operands(
         &self,
         cx: &mut Context,
         plan: &Planned,
@@ -37,7 +37,7 @@ impl Statistics<'_> {
             let recipe =
                 Recipe { name: "checked variance", number: self.epsilon, make: check_variance };
             let checked = [(Layout::contiguous(variance.shape()), compute)];
-            cx.derived(recipe, &[variance], &checked)?.remove(0)
+            cx.prepacked(recipe, &[variance], &checked)?.remove(0)
         } else {
             copy::packed_as(cx, variance, compute)?
         };
@@ -120,7 +120,7 @@ pub fn inference_on_vendor(
 }
 
 /// 1/√(variance + ε), packed, in the type of the arithmetic.
-pub(super) fn inverse_deviation(
+pub(crate) fn inverse_deviation(
     cx: &mut Context,
     variance: &Tensor,
     epsilon: f64,

@@ -4,10 +4,10 @@
 use std::sync::Arc;
 
 use super::kernels::{self, vectors};
-use super::{Gate, Moments, Saved, allocate, describe, format_for, problem, repair_gated_gradient};
+use super::{Gate, Moments, Saved, allocate, describe, format_for, problem, repair_gradient};
+use crate::hal::{Activation, Format, NormMode, Problem, Role};
 use crate::ops::{copy, elementwise};
-use crate::plan::Planned;
-use crate::platform::{Activation, Format, NormMode, Problem, Role};
+use crate::runtime::plans::Planned;
 use crate::{Context, DType, Function, Layout, Program, Result, Tensor, Winner};
 
 /// Who runs a training norm of this shape.
@@ -27,7 +27,7 @@ fn tuned_as(cx: &mut Context, data: (&[usize], DType), epsilon: f64) -> Result<O
 }
 
 /// What a search times: the norm with a relu, and their gradient.
-pub(in crate::ops) fn there_and_back(
+pub(crate) fn there_and_back(
     cx: &mut Context,
     inputs @ [x, ..]: [&Tensor; 3],
     epsilon: f64,
@@ -148,8 +148,10 @@ pub fn backward(
     let written = [Role::InputGrad, Role::ScaleGrad, Role::ShiftGrad].into_iter().zip(&results);
     let operands: Vec<_> = operands.iter().map(|(role, it)| (*role, it)).chain(written).collect();
     plan.run(cx, &operands)?;
-    if let Problem::FusedNorm(norm, ..) = &plan.problem {
-        repair_gated_gradient(cx, norm, &operands)?;
+    if let Problem::FusedNorm(norm, ..) | Problem::BatchNorm(norm, _) = &plan.problem
+        && (plan.problem.is_fused() || plan.traits.loses_infinities)
+    {
+        repair_gradient(cx, norm, &operands)?;
     }
     Ok(results)
 }

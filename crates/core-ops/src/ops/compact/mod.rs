@@ -3,7 +3,8 @@
 
 use super::copy::{as_bits, reshape};
 use super::scan::{Scan, scan};
-use crate::kernel::{Launch, Source, source};
+use crate::codegen::{Source, source};
+use crate::runtime::Launch;
 use crate::{Context, DType, Dims, Result, Tensor};
 
 const MASK_SELECT: Source = source!("mask_select");

@@ -2,7 +2,8 @@
 
 use super::copy::{as_bits, copy_into};
 use super::fused::Preference;
-use crate::kernel::{Launch, Source, source};
+use crate::codegen::{Source, source};
+use crate::runtime::Launch;
 use crate::{Context, DType, Result, Tensor};
 
 const CONCAT: Source = source!("concat");

@@ -7,13 +7,13 @@ use smallvec::{SmallVec, smallvec};
 
 use super::stem::{self, Stem};
 use super::{Geometry, allocate, crop, first_guess, pack, pack_weight, widen};
-use crate::derived::Recipe;
+use crate::hal::{
+    Activation, Convolution, Direction, Format, FusedConvolution, Problem, Real, Role,
+};
 use crate::ops::batch_norm::{Statistics, inverse_deviation};
 use crate::ops::epilogue::Epilogue;
 use crate::ops::{copy, elementwise};
-use crate::platform::{
-    Activation, Convolution, Direction, Format, FusedConvolution, Problem, Real, Role,
-};
+use crate::runtime::prepacked::Recipe;
 use crate::{
     Context, DType, Device, Function, Layout, Number, Program, Result, Tensor, Tensors, Winner,
 };
@@ -124,7 +124,7 @@ fn fold(
         (Layout::in_format(&problem.weight, problem.format), problem.dtype),
         (Layout::contiguous(&problem.weight[..1]), problem.dtype),
     ];
-    cx.derived(
+    cx.prepacked(
         Recipe { name: "folding", number: norm.epsilon, make: fold_into },
         &sources,
         &targets,

@@ -2,49 +2,29 @@
 //!
 //! A transposed convolution is the data gradient of a plain one, so three directions cover both.
 
-mod columns;
 mod depthwise;
 mod fused;
+mod im2col;
 mod overflow;
-mod pieces;
 mod reach;
 mod reference;
 mod route;
+mod splitting;
 mod stem;
 
-pub(crate) use columns::unfolds_within_limit;
 pub use fused::{fused, fuses_residuals};
-pub(crate) use pieces::runs_in_pieces;
+pub use im2col::fold;
+pub(crate) use im2col::unfolds_within_limit;
 pub use reference::Reference;
-pub(super) use route::by_route;
-pub(crate) use route::is_depthwise;
+pub(crate) use route::{by_route, is_depthwise};
 use route::{first_guess, solve};
+pub(crate) use splitting::runs_in_pieces;
 use stem::Stem;
 
 use super::copy;
-use crate::derived::Recipe;
-use crate::platform::{Convolution, Direction, Format};
-use crate::{Context, DType, Device, Dims, Layout, Number, Result, Tensor};
-
-/// A convolution, by the shapes of its three tensors. Padding after an axis is whatever makes
-/// them fit.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Geometry {
-    /// `[batch, in_channels, spatial..]`.
-    pub input: Dims,
-    /// `[out_channels, in_channels / groups, spatial..]`.
-    pub weight: Dims,
-    /// `[batch, out_channels, spatial..]`.
-    pub output: Dims,
-    /// One per spatial axis.
-    pub stride: Dims,
-    /// Zeros before each spatial axis.
-    pub padding: Dims,
-    /// One per spatial axis.
-    pub dilation: Dims,
-    /// Independent groups of channels.
-    pub groups: usize,
-}
+use crate::hal::{Convolution, Direction, Format, Geometry};
+use crate::runtime::prepacked::Recipe;
+use crate::{Context, DType, Device, Layout, Number, Result, Tensor};
 
 /// Computes one tensor from the other two, which come in the order input, weight, output.
 pub fn convolve(
@@ -78,19 +58,11 @@ pub fn convolve(
     }
     let [(_, first), (_, second), _] = problem.sides(direction);
     let (first, second) = (widen(cx, given[0], first)?, widen(cx, given[1], second)?);
-    let result = match pieces::by_size(&problem, cx.device.settings().largest_convolution) {
-        Some(split) => pieces::convolve(cx, &problem, direction, [&first, &second], split)?,
+    let result = match splitting::by_size(&problem, cx.device.settings().largest_convolution) {
+        Some(split) => splitting::convolve(cx, &problem, direction, [&first, &second], split)?,
         None => solve(cx, &problem, direction, [&first, &second], None)?,
     };
     Ok(crop(result, shape))
-}
-
-impl From<&Convolution> for Geometry {
-    fn from(problem: &Convolution) -> Self {
-        let Convolution { input, weight, output, stride, padding, dilation, groups, .. } =
-            problem.clone();
-        Self { input, weight, output, stride, padding, dilation, groups }
-    }
 }
 
 impl Geometry {
@@ -127,7 +99,8 @@ impl Geometry {
             padding.insert(0, 0);
             dilation.insert(0, 1);
         }
-        Convolution { dtype, format, input, weight, output, stride, padding, dilation, groups }
+        let geometry = Self { input, weight, output, stride, padding, dilation, groups };
+        Convolution { dtype, format, geometry }
     }
 }
 
@@ -167,7 +140,7 @@ fn pack_weight(cx: &mut Context, weight: &Tensor, problem: &Convolution) -> Resu
         return Ok(weight.clone());
     }
     let recipe = Recipe { name: "packing", number: 0.0, make: pack_into };
-    Ok(cx.derived(recipe, &[weight], &[(layout, problem.dtype)])?.remove(0))
+    Ok(cx.prepacked(recipe, &[weight], &[(layout, problem.dtype)])?.remove(0))
 }
 
 fn pack_into(cx: &mut Context, _: f64, sources: &[Tensor], targets: &[Tensor]) -> Result<()> {

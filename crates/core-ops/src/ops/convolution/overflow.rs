@@ -1,12 +1,13 @@
 //! Undoes a solver's clamping of a half-precision data gradient, so that an overflow shows.
 
-use crate::kernel::{Launch, Source, source};
-use crate::platform::Convolution;
+use crate::codegen::{Source, source};
+use crate::hal::Convolution;
+use crate::runtime::Launch;
 use crate::{Context, DType, Dims, Layout, Number, Result, Tensor};
 
 const RESTORE: Source = source!("restore_overflow");
 
-/// Follows a plan that [clamps](crate::platform::Traits::clamps_overflow), on the same tensors.
+/// Follows a plan that [clamps](crate::hal::Traits::clamps_overflow), on the same tensors.
 pub(super) fn restore(
     cx: &mut Context,
     problem: &Convolution,

@@ -4,8 +4,8 @@
 //! padding becomes part of the input, which then ends where the last window does.
 
 use super::{Geometry, convolve};
+use crate::hal::Direction;
 use crate::ops::copy;
-use crate::platform::Direction;
 use crate::{Context, Dims, Number, Result, Tensor};
 
 /// As [`convolve`], in either backward direction.

@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use super::Geometry;
-use crate::platform::Direction;
+use crate::hal::Direction;
 
 /// One row-major tensor of a convolution, as the other two define it.
 pub struct Reference<'a, T> {

@@ -1,9 +1,9 @@
 //! Runs a convolution by the route that has been chosen for it.
 
-use super::{allocate, columns, depthwise, overflow, pack, pack_weight, pieces, runs_in_pieces};
+use super::{allocate, depthwise, im2col, overflow, pack, pack_weight, runs_in_pieces, splitting};
+use crate::hal::{Convolution, Direction, Problem};
 use crate::ops::copy;
-use crate::plan::{Detour, Entry};
-use crate::platform::{Convolution, Direction, Problem};
+use crate::runtime::plans::{Detour, Entry};
 use crate::{Context, Device, Layout, Result, Tensor, Winner};
 
 /// Whether our own depthwise kernels take the problem.
@@ -50,7 +50,7 @@ pub(super) fn solve(
 }
 
 /// As [`solve`], by this route.
-pub(in crate::ops) fn by_route(
+pub(crate) fn by_route(
     cx: &mut Context,
     problem: &Convolution,
     direction: Direction,
@@ -62,7 +62,7 @@ pub(in crate::ops) fn by_route(
             on_vendor(cx, &Problem::Convolution(problem.clone(), direction), given, None)
         }
         Winner::Kernel => depthwise::convolve(cx, problem, direction, given),
-        Winner::Unfolded => columns::convolve(cx, problem, direction, given),
+        Winner::Unfolded => im2col::convolve(cx, problem, direction, given),
     }
 }
 
@@ -79,14 +79,14 @@ fn on_vendor(
     let plan = match cx.entry(key)? {
         Entry::Planned(plan) => plan,
         Entry::Detour(Detour::Split(split)) => {
-            return pieces::convolve(cx, problem, direction, given, split);
+            return splitting::convolve(cx, problem, direction, given, split);
         }
         Entry::Detour(Detour::OtherLayout) => {
             let other = Convolution { format: problem.format.other(), ..problem.clone() };
             let result = solve(cx, &other, direction, given, None)?;
             return copy::in_format(cx, &result, problem.format);
         }
-        Entry::Refused => return columns::convolve(cx, problem, direction, given),
+        Entry::Refused => return im2col::convolve(cx, problem, direction, given),
     };
     let first = pack(cx, first, problem)?;
     let second = match direction {
@@ -94,7 +94,7 @@ fn on_vendor(
         _ => pack(cx, second, problem)?,
     };
     if runs_in_pieces(&plan) {
-        return pieces::long_half_sum(cx, problem, [&first, &second]);
+        return splitting::long_half_sum(cx, problem, [&first, &second]);
     }
     let [(first_role, _), (second_role, _), (role, shape)] = problem.sides(direction);
     let result =

@@ -2,9 +2,10 @@
 //! a row, or of the whole window, into the channels gives an equal convolution that has enough.
 
 use super::Geometry;
-use crate::kernel::{Launch, Source, source};
+use crate::codegen::{Source, source};
+use crate::hal::{Direction, Format};
 use crate::ops::copy::{self, as_bits};
-use crate::platform::{Direction, Format};
+use crate::runtime::Launch;
 use crate::{Context, DType, Dims, Layout, Number, Result, Tensor};
 
 const STEM: Source = source!("stem");

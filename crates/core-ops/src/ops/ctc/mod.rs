@@ -4,8 +4,9 @@
 //! a sample's frames. Log-probabilities are added up in `f64`: in `f32` a loss of 1,000 would leave
 //! the gradient four digits.
 
-use crate::kernel::{Launch, Source, source};
+use crate::codegen::{Source, source};
 use crate::ops::copy::fill;
+use crate::runtime::Launch;
 use crate::{Context, DType, Number, Result, Tensor};
 
 const SWEEP: Source = source!("ctc_sweep", "sample.hip");

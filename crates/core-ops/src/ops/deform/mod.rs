@@ -1,13 +1,14 @@
 //! Deformable convolution: a kernel samples the image into columns, which meet the weights in a
 //! matrix product. Half types are widened first.
 
-use crate::kernel::{Launch, Source, source};
+use crate::codegen::{Source, source};
+use crate::hal::Format;
 use crate::ops::copy::{arrange, cast, contiguous, fill, reshape};
 use crate::ops::elementwise::apply_into;
 use crate::ops::image::{Places, format_of};
 use crate::ops::matmul::matmul;
 use crate::ops::pool::Window;
-use crate::platform::Format;
+use crate::runtime::Launch;
 use crate::{Context, DType, Function, Layout, Number, Result, Tensor, Tensors};
 
 const COLUMNS: Source = source!("deform_columns", "../image/image.hip", "tap.hip");

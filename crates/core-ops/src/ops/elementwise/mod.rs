@@ -6,8 +6,9 @@ use smallvec::SmallVec;
 pub(crate) use sweep::Sweep;
 
 use super::fused::Tiling;
-use crate::kernel::{Launch, Source, source};
-use crate::layout::coalesce_all;
+use crate::base::layout::coalesce_all;
+use crate::codegen::{Source, source};
+use crate::runtime::Launch;
 use crate::{Context, DType, Function, Layout, Number, Program, Result, Tensor, Tensors};
 
 const ELEMENTWISE: Source = source!("elementwise", "functions.hip");

@@ -7,10 +7,11 @@
 use smallvec::SmallVec;
 
 use super::vector_lanes;
-use crate::kernel::{Launch, Source, source};
+use crate::codegen::{Source, source};
+use crate::hal::Format;
 use crate::ops::bands::Bands;
 use crate::ops::copy;
-use crate::platform::Format;
+use crate::runtime::Launch;
 use crate::{Context, Layout, Number, Program, Result, Tensor, Tensors};
 
 const SWEEP: Source = source!("sweep", "functions.hip", "../bands/bands.hip");

@@ -2,15 +2,15 @@
 //!
 //! Every operand has the axes of the space, with an extent of 1 where it does not vary.
 
+mod horizontal;
 mod outputs;
 mod staged;
-mod together;
 
+pub use horizontal::{MOST_JOBS, MOST_SHARED_ELEMENTS};
 pub use outputs::{Output, Preference};
 use smallvec::SmallVec;
 pub use staged::LONGEST_HELD_LINE;
 pub(super) use staged::Tiling;
-pub use together::{MOST_JOBS, MOST_SHARED_ELEMENTS};
 
 use super::elementwise;
 use crate::{Context, Dims, Number, Program, Result, Tensors};
@@ -34,7 +34,7 @@ pub fn run(cx: &mut Context, program: &Program, jobs: &[Job]) -> Result<()> {
     }
     let mut kinds: Vec<(_, Vec<&Job>)> = Vec::new();
     for job in jobs {
-        let kind = together::Kind::of(program, job);
+        let kind = horizontal::Kind::of(program, job);
         match kinds.iter_mut().find(|(known, _)| kind.is_some() && *known == kind) {
             Some((_, alike)) => alike.push(job),
             None => kinds.push((kind, vec![job])),

@@ -9,9 +9,10 @@ use std::cmp::Reverse;
 use smallvec::SmallVec;
 
 use super::Job;
-use crate::kernel::{Launch, Source, source};
-use crate::layout::coalesce_all;
+use crate::base::layout::coalesce_all;
+use crate::codegen::{Source, source};
 use crate::ops::elementwise::vector_lanes;
+use crate::runtime::Launch;
 use crate::{Context, Dims, Layout, Number, Program, Result, Tensor, Tensors};
 
 const STAGED: Source = source!("staged", "../elementwise/functions.hip");

@@ -1,4 +1,4 @@
-// Adds up the tiles' sums of each job of `together.hip`.
+// Adds up the tiles' sums of each job of `horizontal.hip`.
 
 KERNEL {
   FOR_EACH_BLOCK(job, a->jobs) {

@@ -1,8 +1,9 @@
 //! What the kernels over `[batch, channels, space..]` tensors share. See `image.hip`.
 
 use super::elementwise::vector_lanes;
-use crate::kernel::{Launch, Source};
-use crate::platform::Format;
+use crate::codegen::Source;
+use crate::hal::Format;
+use crate::runtime::Launch;
 use crate::{Context, DType, Layout, Result, Tensor};
 
 /// The format that a result of `model` inherits.

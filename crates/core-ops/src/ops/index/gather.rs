@@ -1,8 +1,9 @@
 //! Reading at indices.
 
 use super::{HOST_RUN, Indexing, Lookup, bind_runs};
-use crate::kernel::{Launch, Source, source};
+use crate::codegen::{Source, source};
 use crate::ops::copy::as_bits;
+use crate::runtime::Launch;
 use crate::{Context, Result, Tensor};
 
 const GATHER: Source = source!("gather", "lookup.hip", "runs.hip");

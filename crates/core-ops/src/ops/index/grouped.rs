@@ -1,8 +1,9 @@
 //! The scatter for few and long lines, and for sums and products that must not round at every entry.
 
 use super::scatter::{Scatter, Update};
-use crate::kernel::{Launch, Source, source};
+use crate::codegen::{Source, source};
 use crate::ops::sort::{Order, sort_with_positions};
+use crate::runtime::Launch;
 use crate::{Context, DType, Dims, Layout, Result, Tensor};
 
 const KEYS: Source = source!("scatter_keys", "lookup.hip");

@@ -10,8 +10,8 @@ mod scatter;
 pub use gather::gather;
 pub use scatter::{Update, scatter};
 
-use crate::kernel::Launch;
-use crate::layout::coalesce_all;
+use crate::base::layout::coalesce_all;
+use crate::runtime::Launch;
 use crate::{Dims, Layout, Tensor};
 
 /// On `host`, how many elements of a row share one computation of their offsets.

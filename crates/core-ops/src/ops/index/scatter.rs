@@ -4,8 +4,9 @@
 //! the target, and they apply in their order, so the last assignment wins. Nothing is atomic.
 
 use super::{HOST_RUN, Indexing, Lookup, bind_runs};
-use crate::kernel::{Launch, Source, source};
+use crate::codegen::{Source, source};
 use crate::ops::copy::{as_bits, reshape, writable};
+use crate::runtime::Launch;
 use crate::{Context, Dims, Result, Tensor};
 
 const IN_ORDER: Source = source!("scatter_in_order", "lookup.hip", "runs.hip", "update.hip");

@@ -8,8 +8,8 @@
 
 use smallvec::SmallVec;
 
-use crate::kernel::Launch;
-use crate::layout::coalesce_all;
+use crate::base::layout::coalesce_all;
+use crate::runtime::Launch;
 use crate::{AxisRange, Context, Dims, Layout, Result, Tensor};
 
 /// On `host`, the elements that the compiler's vector loops work through at a time.

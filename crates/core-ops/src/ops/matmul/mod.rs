@@ -1,9 +1,10 @@
 //! Batched matrix products: the vendor's GEMM for floats, a kernel for the rest.
 
 use super::copy;
-use crate::kernel::{Launch, Source, source};
-use crate::layout::coalesce;
-use crate::platform::{Matmul, MatrixLayout, Problem, Role};
+use crate::base::layout::coalesce;
+use crate::codegen::{Source, source};
+use crate::hal::{Matmul, MatrixLayout, Problem, Role};
+use crate::runtime::Launch;
 use crate::{Context, Dims, Layout, Result, Tensor, broadcast};
 
 const MATMUL: Source = source!("matmul");

@@ -1,10 +1,11 @@
 //! Average pooling, over fixed and over adaptive windows.
 
 use super::Window;
-use crate::kernel::{Launch, Source, source};
+use crate::codegen::{Source, source};
+use crate::hal::Format;
 use crate::ops::image::Places;
 use crate::ops::reduce::{Reduction, reduce};
-use crate::platform::Format;
+use crate::runtime::Launch;
 use crate::{Context, Dims, Result, Tensor};
 
 const AVERAGE_POOL: Source =

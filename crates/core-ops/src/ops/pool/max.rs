@@ -1,9 +1,10 @@
 //! Max pooling.
 
 use super::Window;
-use crate::kernel::{Launch, Source, source};
+use crate::codegen::{Source, source};
+use crate::hal::Format;
 use crate::ops::image::Places;
-use crate::platform::Format;
+use crate::runtime::Launch;
 use crate::{Context, DType, Result, Tensor, Tensors};
 
 const MAX_POOL: Source = source!("max_pool", "../image/image.hip", "window.hip", "winner.hip");

@@ -1,7 +1,7 @@
 //! The geometry of a sliding window.
 
-use crate::kernel::Launch;
 use crate::ops::copy::{pad, reshape};
+use crate::runtime::Launch;
 use crate::{AxisRange, Context, Number, Result, Tensor};
 
 /// A window that slides over an image's height and width.

@@ -1,7 +1,8 @@
 //! Rounding scales to what their storage format can hold.
 
-use crate::kernel::{Launch, Source, source};
-use crate::platform::Real;
+use crate::codegen::{Source, source};
+use crate::hal::Real;
+use crate::runtime::Launch;
 use crate::{Context, DType, Number, Result, Tensor};
 
 const ROUND_SCALES: Source = source!("round_scales");

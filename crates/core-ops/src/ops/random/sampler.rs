@@ -2,7 +2,7 @@
 
 use half::{bf16, f16};
 
-use crate::kernel::{Source, source};
+use crate::codegen::{Source, source};
 use crate::{DType, Error, Number, Result};
 
 const BERNOULLI: Source = source!("random_bernoulli", "philox.hip");

@@ -1,7 +1,7 @@
 use std::f64::consts::FRAC_PI_2;
 
 use super::*;
-use crate::kernel::{Source, source};
+use crate::codegen::{Source, source};
 use crate::{Device, Settings};
 
 const WORDS: Source = source!("random_words", "philox.hip");

@@ -1,7 +1,8 @@
 //! Reductions over any set of axes. The result of one is the same in every run.
 
 use super::lines::{Lines, axis_order, operand};
-use crate::kernel::{Launch, Source, source};
+use crate::codegen::{Source, source};
+use crate::runtime::Launch;
 use crate::{Context, DType, Dims, Layout, Result, Tensor};
 
 const REDUCE: Source = source!("reduce", "../lines/lines.hip", "fold.hip");

@@ -1,6 +1,6 @@
 //! Sampling an image at positions that a tensor gives.
 
-use crate::kernel::{Source, source};
+use crate::codegen::{Source, source};
 use crate::ops::image::Places;
 use crate::{Context, Result, Tensor};
 

@@ -3,8 +3,9 @@
 //! A first kernel works out each row's and each column's taps in `f64`, so that rounding picks the
 //! same pixels as Burn's CPU backends do, and the kernels that visit pixels need no `f64`.
 
-use crate::kernel::{Launch, Source, source};
+use crate::codegen::{Source, source};
 use crate::ops::image::{Places, format_of};
+use crate::runtime::Launch;
 use crate::{Context, DType, Result, Tensor};
 
 const TAPS: Source = source!("resize_taps");

@@ -5,7 +5,8 @@
 
 use super::lines::{Lines, operand};
 use super::reduce::{Reduction, fold};
-use crate::kernel::{Launch, Source, source};
+use crate::codegen::{Source, source};
+use crate::runtime::Launch;
 use crate::{Context, DType, Result, Tensor};
 
 const SCAN: Source = source!("scan", "../lines/lines.hip", "../reduce/fold.hip");

@@ -5,7 +5,7 @@
 #define FOR_HELD(turn, lane) FOR_FIXED(turn, DEPTH) if (is_held[turn]) FOR_FIXED(lane, LANES)
 #define OVER_ROW(value, combine) REDUCE_THREADS(x_t, value, combine, 1, a->width)
 
-// A NaN may be lost here, but spoils the sum all the same.
+// A NaN may be lost here, but poisons the sum all the same.
 DEVICE x_t larger(x_t one, x_t other) { return MAX(one, other); }
 
 KERNEL {

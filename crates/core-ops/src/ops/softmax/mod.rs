@@ -2,7 +2,8 @@
 
 use super::elementwise::vector_lanes;
 use super::lines::{Lines, operand};
-use crate::kernel::{Launch, Source, source};
+use crate::codegen::{Source, source};
+use crate::runtime::Launch;
 use crate::{Context, Number, Result, Tensor};
 
 const SOFTMAX: Source = source!("softmax", "../lines/lines.hip");

@@ -1,6 +1,6 @@
 // Softmax of each line, or its logarithm. The second and third reading of a line hit the cache.
 
-// A NaN may be lost here, but spoils the sum all the same.
+// A NaN may be lost here, but poisons the sum all the same.
 DEVICE x_t larger(x_t one, x_t other) { return MAX(one, other); }
 
 KERNEL {

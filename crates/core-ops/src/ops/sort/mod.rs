@@ -4,7 +4,8 @@
 //! first elements are wanted, every run is cut to that many, so the merges do little work.
 
 use super::copy::as_bits;
-use crate::kernel::{Launch, Source, source};
+use crate::codegen::{Source, source};
+use crate::runtime::Launch;
 use crate::{Context, DType, Dims, Layout, Number, Result, Tensor};
 
 const SORT_RUNS: Source = source!("sort_runs", "key.hip");

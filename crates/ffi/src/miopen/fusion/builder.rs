@@ -11,7 +11,7 @@ use crate::miopen::handle::Owned;
 use crate::miopen::{
     ActivationMode, Algorithm, BatchNorm, Convolution, Library, Tensor, outcome, sys,
 };
-use crate::{Error, Outcome, Result};
+use crate::{Error, Result, Support};
 
 /// A plan's descriptor with those of its two ends.
 pub(super) struct Described {
@@ -150,7 +150,7 @@ impl<Ops> FusionBuilder<Ops> {
     }
 
     /// Builds the kernel. MIOpen may time candidates for it, on memory that it allocates.
-    pub fn compile(self) -> Result<Outcome<FusionPlan<Ops>>>
+    pub fn compile(self) -> Result<Support<FusionPlan<Ops>>>
     where
         Ops: OpList,
     {
@@ -160,10 +160,8 @@ impl<Ops> FusionBuilder<Ops> {
             outcome(call!(library, miopenCompileFusionPlan(handle, plan.raw)))
         })?;
         Ok(match compiled {
-            Outcome::Supported(()) => {
-                Outcome::Supported(FusionPlan::new(self.described, self.ops)?)
-            }
-            Outcome::Unsupported(reason) => Outcome::Unsupported(reason),
+            Support::Yes(()) => Support::Yes(FusionPlan::new(self.described, self.ops)?),
+            Support::No(reason) => Support::No(reason),
         })
     }
 

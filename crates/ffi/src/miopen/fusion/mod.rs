@@ -6,15 +6,15 @@
 //!
 //! ```
 //! use burn_miopen_ffi::miopen::{ActivationMode, Convolution, fusion::FusionBuilder};
-//! use burn_miopen_ffi::{Outcome, Result, hip::Buffer};
+//! use burn_miopen_ffi::{Support, Result, hip::Buffer};
 //!
-//! fn layer(conv: &Convolution, [x, w, b, y]: &mut [Buffer<f32>; 4]) -> Result<Outcome<()>> {
+//! fn layer(conv: &Convolution, [x, w, b, y]: &mut [Buffer<f32>; 4]) -> Result<Support<()>> {
 //!     let builder = FusionBuilder::convolution(conv)?.bias()?.activation(ActivationMode::Relu)?;
 //!     match builder.compile()? {
-//!         Outcome::Supported(mut plan) => {
+//!         Support::Yes(mut plan) => {
 //!             plan.run(x.span(), y.span_mut(), (w.span(), b.span(), ()), None)
 //!         }
-//!         Outcome::Unsupported(reason) => Ok(Outcome::Unsupported(reason)),
+//!         Support::No(reason) => Ok(Support::No(reason)),
 //!     }
 //! }
 //! ```
@@ -91,7 +91,7 @@
 //! A span of the wrong size, type, stream or device is an [`Error::Invalid`](crate::Error).
 //!
 //! MIOpen accepts some plans that it computes wrongly, such as a batch norm on anything but NCHW.
-//! This crate passes them on. `burn-miopen-core` lists them in `platform/hip/workarounds.rs`.
+//! This crate passes them on. `burn-miopen-core` lists them in `hal/hip/workarounds.rs`.
 
 mod builder;
 mod list;

@@ -6,7 +6,7 @@ use super::ops::Arguments;
 use crate::hip::{Span, SpanMut};
 use crate::miopen::handle::Owned;
 use crate::miopen::{Algorithm, outcome};
-use crate::{Outcome, Result};
+use crate::{Result, Support};
 
 /// The ops `Ops` as one launch, on the handle that compiled them.
 pub struct FusionPlan<Ops> {
@@ -59,7 +59,7 @@ impl<Ops: OpList> FusionPlan<Ops> {
         output: SpanMut,
         args: Ops::Args<'_>,
         workspace: Option<SpanMut>,
-    ) -> Result<Outcome<()>> {
+    ) -> Result<Support<()>> {
         let Described { plan, input: source, output: target, .. } = &self.described;
         let (x, y) = (source.read("the input", input)?, target.write("the output", output)?);
         let (workspace, bytes) =

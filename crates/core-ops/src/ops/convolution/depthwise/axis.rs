@@ -4,7 +4,7 @@
 //! position `p` meets the source's element `(p * step + t * dilation - padding) / spread`, if that
 //! is whole. For the data gradient the source is the output's gradient, and the filter is flipped.
 
-use crate::platform::{Convolution, Direction};
+use crate::hal::{Convolution, Direction};
 
 #[derive(Clone, Copy)]
 pub(super) struct Axis {

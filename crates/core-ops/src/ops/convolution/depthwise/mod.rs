@@ -12,9 +12,10 @@ use patch::Patch;
 use teams::Teams;
 
 use super::{allocate, pack};
-use crate::kernel::{Launch, Source, source};
+use crate::codegen::{Source, source};
+use crate::hal::{Convolution, Direction, Format};
 use crate::ops::{copy, reduce};
-use crate::platform::{Convolution, Direction, Format};
+use crate::runtime::Launch;
 use crate::{Context, DType, Result, Tensor};
 
 const DATA: Source = source!("depthwise", "direct.hip", "words.hip", "patch.hip", "teams.hip");

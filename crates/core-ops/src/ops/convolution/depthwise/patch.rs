@@ -4,8 +4,8 @@
 //! timed on an H100.
 
 use super::axis::Axis;
-use crate::kernel::Launch;
-use crate::platform::{Convolution, Direction, Format};
+use crate::hal::{Convolution, Direction, Format};
+use crate::runtime::Launch;
 
 /// Bytes in one load or store.
 const WIDEST_ACCESS: usize = 16;

@@ -4,8 +4,8 @@
 //! a block. A block works on one *part* of its band's patches, one to a member at each *step*.
 
 use super::patch::Patch;
-use crate::kernel::Launch;
-use crate::platform::{Direction, Format};
+use crate::hal::{Direction, Format};
+use crate::runtime::Launch;
 use crate::{Context, Result};
 
 pub(super) struct Teams {

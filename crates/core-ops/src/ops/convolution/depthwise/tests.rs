@@ -3,16 +3,17 @@
 //! Values are small multiples of 1/16, whose sums `f32` holds exactly in any order. So a result
 //! must equal the reference, rounded once.
 
+use crate::hal::Geometry;
 use std::sync::{Arc, LazyLock};
 
 use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 
 use super::{convolve, takes};
+use crate::hal::Format::{ChannelsFirst, ChannelsLast};
+use crate::hal::{Convolution, Direction, Format};
 use crate::ops::convolution::Reference;
 use crate::ops::copy;
-use crate::platform::Format::{ChannelsFirst, ChannelsLast};
-use crate::platform::{Convolution, Direction, Format};
 use crate::{DType, Device, Dims, Number, Settings};
 
 static DEVICE: LazyLock<Device> =
@@ -41,23 +42,9 @@ const STRIDED: Layer = Layer { stride: [2, 2], ..LARGER };
 
 impl Layer {
     fn problem(self, dtype: DType, format: Format) -> Convolution {
-        let [batch, groups, ..] = self.input;
-        let [height, width] = [0, 1].map(|axis| {
-            let window = (self.taps[axis] - 1) * self.dilation[axis] + 1;
-            (self.input[axis + 2] + 2 * self.padding[axis] - window) / self.stride[axis] + 1
-        });
-        let filters = groups * self.multiplier;
-        Convolution {
-            dtype,
-            format,
-            input: Dims::from_slice(&self.input),
-            weight: Dims::from_slice(&[filters, 1, self.taps[0], self.taps[1]]),
-            output: Dims::from_slice(&[batch, filters, height, width]),
-            stride: Dims::from_slice(&self.stride),
-            padding: Dims::from_slice(&self.padding),
-            dilation: Dims::from_slice(&self.dilation),
-            groups,
-        }
+        let weight = [self.input[1] * self.multiplier, 1, self.taps[0], self.taps[1]];
+        Geometry::new(&self.input, &weight, [&self.stride, &self.padding, &self.dilation])
+            .of(dtype, format)
     }
 }
 
@@ -78,7 +65,7 @@ fn check_with(problem: &Convolution, change: impl FnOnce(&mut [Vec<f32>; 3])) {
         (Direction::BackwardWeight, [0, 2]),
     ] {
         let sides = [values[first].as_slice(), &values[second]];
-        let expected = Reference::new(&problem.into(), direction, sides).values();
+        let expected = Reference::new(problem, direction, sides).values();
         let given = [first, second].map(|side| (values[side].as_slice(), shapes[side].as_slice()));
         let found = run(problem, direction, given);
         assert_eq!(found.len(), expected.len());
@@ -170,10 +157,13 @@ fn padding_makes_no_nan_of_an_infinity() {
 fn other_convolutions_are_left_alone() {
     let plain = PLAIN.problem(DType::F32, ChannelsFirst);
     assert!(takes(&plain));
-    let with_weight = |shape| Convolution { weight: Dims::from_slice(shape), ..plain.clone() };
+    let with_weight = |shape| {
+        Geometry { weight: Dims::from_slice(shape), ..plain.geometry.clone() }
+            .of(plain.dtype, plain.format)
+    };
     assert!(!takes(&with_weight(&[12, 2, 3, 3])));
     assert!(!takes(&with_weight(&[12, 1, 5, 10])));
     assert!(!takes(&with_weight(&[12, 1, 3, 3, 3])));
     assert!(!takes(&Convolution { dtype: DType::F64, ..plain.clone() }));
-    assert!(!takes(&Convolution { groups: 1, ..plain.clone() }));
+    assert!(!takes(&Geometry { groups: 1, ..plain.geometry }.of(plain.dtype, plain.format)));
 }

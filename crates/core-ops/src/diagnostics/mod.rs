@@ -1,0 +1,4 @@
+//! What a device reports of its work.
+
+pub mod explain;
+pub(crate) mod stats;

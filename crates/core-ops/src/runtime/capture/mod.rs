@@ -1,0 +1,238 @@
+//! Capturing work once, to replay it with one call into the driver.
+//!
+//! Captured work runs as usual, and each launch is also noted on a tape. Only at the end does the
+//! driver capture the stream, while the tape is played into it. Until then anything is allowed that
+//! a driver's capture forbids: planning, compiling, allocating, copying, waiting, other threads'
+//! work. A capture that cannot become a graph loses nothing but its tape.
+
+mod draws;
+mod gate;
+mod recording;
+mod refresh;
+mod succession;
+mod tape;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+pub(crate) use gate::{Gated, planning};
+use recording::IS_PAUSED;
+pub(crate) use recording::{Recording, Recordings};
+use tape::Tape;
+pub(crate) use tape::{Arguments, Step};
+
+use crate::hal::Runtime;
+use crate::runtime::Generator;
+use crate::{Context, Device, Error, FaultLog, Result, Tensor};
+use draws::Draws;
+
+/// Captured work. It keeps its plans, kernels and memory alive, but is no owner of any tensor.
+pub struct Graph {
+    tape: Tape,
+}
+
+impl Device {
+    /// Runs `work`, and returns its result with a graph that does the same again, at the same
+    /// addresses. The caller must not have the device's context.
+    pub fn capture<T>(
+        &self,
+        faults: &Arc<FaultLog>,
+        work: impl FnOnce(&mut Context) -> Result<T>,
+    ) -> Result<(T, Graph)> {
+        self.begin_capture(faults);
+        let result = work(&mut self.context(faults.clone()));
+        let result = result.inspect_err(|_| self.discard_capture(faults))?;
+        Ok((result, self.end_capture(faults, 0..0)?))
+    }
+
+    /// From now on, captures the operations that report to `faults`, and this thread's uploads.
+    pub fn begin_capture(&self, faults: &Arc<FaultLog>) {
+        self.discard_capture(faults);
+        let tape = Tape::new(self);
+        self.recordings.open(faults, tape);
+    }
+
+    /// Makes a capture in progress, if there is one, end in an error with this reason.
+    pub fn invalidate_capture(&self, faults: &Arc<FaultLog>, reason: &str) {
+        if let Some(recording) = self.recordings.of(faults) {
+            recording.invalidate(reason);
+        }
+    }
+
+    /// Ends a capture in progress, if there is one, without a graph.
+    pub fn discard_capture(&self, faults: &Arc<FaultLog>) {
+        self.recordings.close(faults);
+    }
+
+    /// Ends a capture, also if it fails. The caller must not have the device's context.
+    /// `run_before` has the serial numbers of the buffers that the same work made on its last run.
+    pub fn end_capture(&self, faults: &Arc<FaultLog>, run_before: Range<u64>) -> Result<Graph> {
+        let refuse = |reason: &str| Error::Invalid(reason.to_owned());
+        // No other thread launches while the driver captures.
+        let mut cx = self.context(Arc::default());
+        let recording = self.recordings.close(faults);
+        let recording = recording.ok_or_else(|| refuse("another capture began inside it"))?;
+        let mut tape = recording.take_tape("it has ended")?;
+        if tape.memory.has_lost_an_input() {
+            return Err(refuse(
+                "the captured work replaced or dropped a tensor that it reads, so every replay \
+                 would read the old value: update it in place, with slice_assign",
+            ));
+        }
+        if tape.memory.has_an_input_among(&run_before) {
+            return Err(refuse(
+                "each run of the captured work reads a new tensor from the run before, and no \
+                 replay would: update it in place, with slice_assign",
+            ));
+        }
+        if tape.memory.has_an_input_among(&(tape.first_buffer..u64::MAX)) {
+            return Err(refuse(
+                "the captured work reads what another thread computed meanwhile, and no replay \
+                 would compute that again",
+            ));
+        }
+        let (wanted, fault) = (self.settings().driver_graphs, self.capabilities().graph_fault);
+        if let (None, Some(fault)) = (wanted, fault) {
+            cx.count_fallback(
+                "driver graph",
+                &format!("{fault}, so each launch is replayed alone"),
+            );
+        } else if wanted != Some(false) && !tape.steps.is_empty() {
+            // SAFETY: this thread has the context, and the tape keeps its memory alive.
+            let play = || tape.steps.iter().try_for_each(|step| unsafe { step.queue() });
+            tape.executable = self.runtime.capture(&play)?;
+        }
+        Ok(Graph { tape })
+    }
+}
+
+impl Graph {
+    /// Queues the captured work, in a context of the device that captured it.
+    pub fn replay(&mut self, cx: &mut Context) -> Result<()> {
+        assert!(self.tape.runs_on(&cx.device.runtime), "the graph is another device's");
+        if let Some(outer) = &cx.recording {
+            outer.invalidate("the captured work replays another graph");
+        }
+        let (successions, mut loans) = (&cx.device.recordings.successions, Vec::new());
+        successions.prune();
+        if self.tape.memory.has_lost_an_input() {
+            return Err(Error::Invalid(
+                "a tensor that the graph reads was replaced or dropped: keep it alive, and refresh \
+                 it with slice_assign"
+                    .into(),
+            ));
+        }
+        let queued =
+            successions.lend(cx, &self.tape.memory, &mut loans).and_then(|()| self.queue(cx));
+        loans
+            .into_iter()
+            .rev()
+            .map(|loan| loan.end(cx, &self.tape.memory))
+            .fold(queued, Result::and)
+    }
+
+    fn queue(&mut self, cx: &mut Context) -> Result<()> {
+        cx.device.runtime.submissions.drain();
+        self.tape.memory.check_inputs(&cx.device.runtime.submissions)?;
+        if self.tape.can_meet_bad_data {
+            cx.enroll_replay()?;
+        }
+        // SAFETY: this thread has the context, and the tape keeps everything alive.
+        unsafe {
+            self.tape.refreshes.iter_mut().try_for_each(|refresh| refresh.queue_if_stale())?;
+            match &mut self.tape.executable {
+                Some(executable) => executable.launch(),
+                None => self.tape.steps.iter().try_for_each(|step| step.queue()),
+            }
+        }?;
+        self.tape.memory.spread_suspicion(cx.take_suspicion());
+        cx.caches.stats.graph_replays += 1;
+        cx.trace_replay(self.tape.steps.len());
+        Ok(())
+    }
+
+    /// Makes later replays draw the next random numbers of `generator`.
+    pub fn redraw(&self, device: &Device, generator: &mut Generator) -> Result<()> {
+        self.tape.draws.as_ref().map_or(Ok(()), |draws| draws.move_to(device, generator))
+    }
+
+    /// Whether a replay may read or write the memory of `tensor`.
+    pub fn uses(&self, tensor: &Tensor) -> bool {
+        self.tape.memory.includes(tensor) || tensor.buffer().is_leased()
+    }
+}
+
+impl Context<'_> {
+    /// Whether what is launched now will be replayed. A result must then come from launches alone:
+    /// a copy that was derived from a tensor earlier does not follow that tensor's later values.
+    pub fn is_capturing(&self) -> bool {
+        self.recording.is_some()
+    }
+
+    /// Whether a graph, or the one being captured, may take the memory of `tensor` for an input.
+    pub(crate) fn may_feed_a_graph(&self, tensor: &Tensor) -> bool {
+        let buffer = tensor.buffer();
+        buffer.is_leased() || self.is_capturing() && buffer.history.version().is_some()
+    }
+
+    /// Runs work that no replay needs, and that may wait for the device: planning, tuning, checks.
+    pub(crate) fn uncaptured<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        struct Pause(bool);
+        impl Drop for Pause {
+            fn drop(&mut self) {
+                IS_PAUSED.set(self.0);
+            }
+        }
+        let (_planning, pause) = (planning(), Pause(IS_PAUSED.replace(true)));
+        self.join_capture();
+        // A library that plans uses the stream itself.
+        self.device.runtime.submissions.drain();
+        let was_deferring = std::mem::take(&mut self.is_deferring);
+        let result = work(self);
+        self.is_deferring = was_deferring;
+        crate::base::exit::precede_destructors();
+        drop(pause);
+        self.join_capture();
+        result
+    }
+
+    /// Whether this is such work.
+    pub(crate) fn is_paused(&self) -> bool {
+        IS_PAUSED.get()
+    }
+
+    /// Finds the capture that the current operation belongs to.
+    pub(crate) fn join_capture(&mut self) {
+        self.leave_capture();
+        self.recording = self.device.recordings.of(&self.faults).filter(|_| !IS_PAUSED.get());
+        self.recording.iter().for_each(|recording| recording.set_writing(true));
+    }
+
+    fn leave_capture(&mut self) {
+        if let Some(recording) = self.recording.take() {
+            recording.set_writing(false);
+        }
+    }
+
+    pub(crate) fn note_faults_on_tape(&self) {
+        self.recording.iter().for_each(|it| _ = it.write(|tape| tape.can_meet_bad_data = true));
+    }
+
+    /// In a capture, notes that these counters are drawn, and gives the tensor that shifts them.
+    pub(crate) fn note_draw(&self, first: Generator, count: usize) -> Result<Option<Tensor>> {
+        let Some(recording) = &self.recording else { return Ok(None) };
+        let Some(earlier) = recording.write(|tape| tape.draws.take()) else { return Ok(None) };
+        let mut draws = earlier.map_or_else(|| Draws::new(self.device, first), Ok)?;
+        if !draws.include(first, count) {
+            recording.invalidate("the device was seeded during the capture");
+        }
+        Ok(recording.write(|tape| tape.draws.insert(draws).shift.clone()))
+    }
+}
+
+impl Drop for Context<'_> {
+    fn drop(&mut self) {
+        self.device.runtime.submissions.ring();
+        self.leave_capture();
+    }
+}

@@ -1,0 +1,157 @@
+//! Which launches may have poisoned a value.
+
+use std::ops::RangeInclusive;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+use smallvec::{SmallVec, smallvec};
+
+use crate::{Error, Tensor};
+
+/// Beyond this, the nearest runs are joined. That can fail a good value, but never pass a bad one.
+const MOST_RUNS: usize = 32;
+
+/// Consecutive launches that can meet bad data, numbered within their period.
+pub(super) type Tickets = RangeInclusive<u32>;
+
+/// The time between two looks at the device's record. It ends with the faults that were found.
+pub(super) type Period = OnceLock<Vec<(Tickets, Error)>>;
+
+/// The launches whose bad data would make a value wrong. The default is none.
+#[derive(Clone, Default)]
+pub struct Suspicion(Option<Arc<Launches>>);
+
+struct Launches {
+    period: Arc<Period>,
+    /// Sorted, and apart.
+    runs: SmallVec<[Tickets; 2]>,
+}
+
+pub(super) enum Verdict<'a> {
+    Sound,
+    /// The host has not looked since those launches.
+    Open,
+    Poisoned(&'a Error),
+}
+
+impl Suspicion {
+    pub(super) fn of_launch(period: &Arc<Period>, ticket: u32) -> Self {
+        Self(Some(Arc::new(Launches { period: period.clone(), runs: smallvec![ticket..=ticket] })))
+    }
+
+    /// That of whatever is computed from these tensors.
+    pub fn of<'t>(tensors: impl IntoIterator<Item = &'t Tensor>) -> Self {
+        tensors.into_iter().fold(Self::default(), |all, it| all.join(&it.buffer().stain.get()))
+    }
+
+    /// Makes it that of a tensor which has just been computed, and of all its views.
+    pub fn attach_to(&self, tensor: &Tensor) {
+        tensor.buffer().stain.set(self);
+    }
+
+    /// That of a value which depends on both.
+    #[must_use]
+    pub fn join(self, other: &Self) -> Self {
+        // A device has one open period, so one that is seen to be open first is never the later.
+        match (self.verdict(), other.verdict()) {
+            (Verdict::Sound, Verdict::Sound) => return Self::default(),
+            (Verdict::Poisoned(_), _) | (_, Verdict::Sound) => return self,
+            (Verdict::Sound, _) | (_, Verdict::Poisoned(_)) => return other.clone(),
+            (Verdict::Open, Verdict::Open) => {}
+        }
+        let [own, others] = [&self, other].map(|it| it.0.as_deref().expect("it is open"));
+        if !Arc::ptr_eq(&own.period, &others.period) {
+            return self.join(other);
+        }
+        let runs = union(&own.runs, &others.runs);
+        match (runs == own.runs, runs == others.runs) {
+            (true, _) => self,
+            (_, true) => other.clone(),
+            _ => Self(Some(Arc::new(Launches { period: own.period.clone(), runs }))),
+        }
+    }
+
+    pub(super) fn verdict(&self) -> Verdict<'_> {
+        let Some(launches) = &self.0 else { return Verdict::Sound };
+        let Some(faults) = launches.period.get() else { return Verdict::Open };
+        let is_among = |bad: &Tickets| {
+            launches.runs.iter().any(|run| run.start() <= bad.end() && bad.start() <= run.end())
+        };
+        let first = faults.iter().find(|(tickets, _)| is_among(tickets));
+        first.map_or(Verdict::Sound, |(_, error)| Verdict::Poisoned(error))
+    }
+}
+
+fn union(first: &[Tickets], second: &[Tickets]) -> SmallVec<[Tickets; 2]> {
+    let mut runs: SmallVec<[_; 2]> = first.iter().chain(second).cloned().collect();
+    runs.sort_unstable_by_key(|run| *run.start());
+    runs.dedup_by(|next, run| {
+        let touches = *next.start() <= run.end().saturating_add(1);
+        if touches {
+            *run = *run.start()..=*run.end().max(next.end());
+        }
+        touches
+    });
+    while runs.len() > MOST_RUNS {
+        let gap = |&at: &usize| runs[at].start() - runs[at - 1].end();
+        let at = (1..runs.len()).min_by_key(gap).expect("there are several");
+        let absorbed = runs.remove(at);
+        runs[at - 1] = *runs[at - 1].start()..=*absorbed.end();
+    }
+    runs
+}
+
+/// A buffer's suspicion.
+#[derive(Default)]
+pub(crate) struct Stain {
+    /// Spares most tensors the lock.
+    is_set: AtomicBool,
+    suspicion: Mutex<Suspicion>,
+}
+
+impl Stain {
+    pub(crate) fn get(&self) -> Suspicion {
+        match self.is_set.load(Ordering::Acquire) {
+            true => self.suspicion.lock().clone(),
+            false => Suspicion::default(),
+        }
+    }
+
+    pub(crate) fn set(&self, suspicion: &Suspicion) {
+        if suspicion.0.is_some() || self.is_set.load(Ordering::Acquire) {
+            let mut kept = self.suspicion.lock();
+            kept.clone_from(suspicion);
+            self.is_set.store(suspicion.0.is_some(), Ordering::Release);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded_cases(128))]
+
+        #[test]
+        fn a_fault_poisons_whatever_joined_its_launch_and_within_the_limit_nothing_else(
+            tickets in prop::collection::vec(1..150_u32, 0..80),
+            bad in 1..150_u32,
+        ) {
+            let period = Arc::default();
+            let launches = tickets.iter().map(|&ticket| Suspicion::of_launch(&period, ticket));
+            let all = launches.fold(Suspicion::default(), |all, it| all.join(&it));
+            prop_assert!(all.0.iter().all(|it| it.runs.len() <= MOST_RUNS));
+            period.get_or_init(|| vec![(bad..=bad, Error::Invalid("bad".into()))]);
+            let is_poisoned = |it: &Suspicion| matches!(it.verdict(), Verdict::Poisoned(_));
+            if tickets.contains(&bad) || tickets.len() <= MOST_RUNS {
+                prop_assert_eq!(is_poisoned(&all), tickets.contains(&bad));
+            }
+            let later = Suspicion::of_launch(&Arc::default(), bad).join(&all);
+            prop_assert_eq!(is_poisoned(&later), is_poisoned(&all));
+        }
+    }
+}

@@ -1,0 +1,361 @@
+//! Binding arguments to a kernel by name, and queueing it.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use crate::base::layout::coalesce;
+use crate::codegen::signature::{Access, Declaration, Name, Signature, THREADS};
+use crate::codegen::{Program, Source};
+use crate::explain::Route;
+use crate::hal::Grid;
+use crate::runtime::capture::{Arguments, Step};
+use crate::runtime::memory::Buffer;
+use crate::runtime::trace::Operands;
+use crate::{Context, Layout, Number, Result, Tensor};
+
+/// The largest size that 32-bit indices serve. A grid-stride loop may step well past its end.
+const NARROW_LIMIT: usize = 1 << 30;
+/// What every driver passes to a kernel.
+pub(crate) const ARGUMENT_BYTES: usize = 4096;
+/// On `host`, less work than this is not worth waking another thread for.
+const HOST_WORK_PER_BLOCK: usize = 1 << 15;
+
+/// One launch in the making. Names, types and constants pick the kernel; values do not.
+pub(crate) struct Launch {
+    source: Source,
+    signature: Signature,
+    /// The values of the declarations, in order. A walk has its rank, then extents, then strides.
+    values: SmallVec<[u64; 64]>,
+    /// Freed before the launch is queued, their memory could go to another thread's upload.
+    tensors: SmallVec<[Arc<Buffer>; 16]>,
+    /// The positions in `tensors` of those that the kernel writes.
+    written: SmallVec<[usize; 8]>,
+    traced: Operands,
+    largest_size: usize,
+    largest_tensor: usize,
+    /// How many times over the grid may fill the GPU with resident blocks.
+    rounds: usize,
+}
+
+impl Launch {
+    pub(crate) fn new(source: Source) -> Self {
+        let signature = Signature {
+            name: source.name,
+            declarations: SmallVec::new(),
+            program: None,
+            per_line: None,
+            walk_rank: 4,
+            wide_indices: false,
+        };
+        Self {
+            source,
+            signature,
+            values: SmallVec::new(),
+            tensors: SmallVec::new(),
+            written: SmallVec::new(),
+            traced: Operands::default(),
+            largest_size: 0,
+            largest_tensor: 0,
+            rounds: 4,
+        }
+    }
+
+    /// A tensor for `LOAD(name, offset)`. Declares `NAME_t` and its kin too.
+    pub(crate) fn input(&mut self, name: &'static str, tensor: &Tensor) -> &mut Self {
+        self.tensor(name, tensor, false)
+    }
+
+    /// A tensor for `STORE(name, offset, value)` and `LOAD`.
+    pub(crate) fn output(&mut self, name: &'static str, tensor: &Tensor) -> &mut Self {
+        self.tensor(name, tensor, true)
+    }
+
+    /// `a->NAME[len]`, pointing at tensors of one type. There is at least one, and the rest are null.
+    pub(crate) fn array<'t>(
+        &mut self,
+        name: &'static str,
+        tensors: impl Iterator<Item = &'t Tensor>,
+        len: usize,
+        written: bool,
+    ) -> &mut Self {
+        let end = self.values.len() + len;
+        let kind = tensors.fold(None, |first, tensor| {
+            self.push_tensor(tensor, written);
+            let kind = (tensor.dtype(), access(tensor, written));
+            assert!(first.is_none_or(|first| first == kind), "the tensors of {name} differ");
+            Some(kind)
+        });
+        let (dtype, access) = kind.expect("a tensor");
+        assert!(self.values.len() <= end, "{name} has room for {len} tensors");
+        self.values.resize(end, 0);
+        self.declare(name, Declaration::Tensors { dtype, access, len })
+    }
+
+    /// An input in any layout, for `GET(name, i)`.
+    pub(crate) fn walked_input(&mut self, name: &'static str, tensor: &Tensor) -> &mut Self {
+        self.input(name, tensor).walk(name, tensor.layout())
+    }
+
+    /// A layout of any rank, for `OFFSET(name, i)`.
+    pub(crate) fn walk(&mut self, name: &'static str, layout: &Layout) -> &mut Self {
+        let [layout] = coalesce([layout]);
+        let rank = layout.shape().len();
+        self.signature.walk_rank = self.signature.walk_rank.max(rank.next_multiple_of(4));
+        self.largest_size = self.largest_size.max(layout.len());
+        self.values.push(rank as u64);
+        self.values.extend(layout.shape().iter().rev().map(|&len| len as u64));
+        self.values.extend(layout.strides().iter().rev().map(|&stride| stride as u64));
+        self.declare(name, Declaration::Walk)
+    }
+
+    /// `a->NAME_shape[]` and `a->NAME_stride[]`, for kernels of a fixed rank.
+    pub(crate) fn axes(&mut self, name: &'static str, layout: &Layout) -> &mut Self {
+        self.indices(name, "_shape", layout.shape().iter().map(|&len| len as isize)).indices(
+            name,
+            "_stride",
+            layout.strides().iter().copied(),
+        )
+    }
+
+    /// `idx a->NAME`.
+    pub(crate) fn size(&mut self, name: &'static str, size: usize) -> &mut Self {
+        self.offset(name, size.min(isize::MAX as usize) as isize)
+    }
+
+    /// `idx a->NAME`, with a sign.
+    pub(crate) fn offset(&mut self, name: &'static str, offset: isize) -> &mut Self {
+        self.push_index(offset);
+        self.declare(name, Declaration::Index)
+    }
+
+    /// `idx a->NAME[]`.
+    pub(crate) fn sizes(&mut self, name: &'static str, sizes: &[usize]) -> &mut Self {
+        self.indices(name, "", sizes.iter().map(|&size| size as isize))
+    }
+
+    /// `idx a->NAMESUFFIX[]`, with signs. The length picks the kernel.
+    pub(crate) fn indices(
+        &mut self,
+        name: &'static str,
+        suffix: &'static str,
+        values: impl Iterator<Item = isize>,
+    ) -> &mut Self {
+        let len = values.map(|value| self.push_index(value)).count();
+        self.declare(name, Declaration::Indices { suffix: Name(suffix), len })
+    }
+
+    /// `a->NAME`, in the type that the number's arithmetic happens in.
+    pub(crate) fn number(&mut self, name: &'static str, number: Number) -> &mut Self {
+        self.values.push(number.bits());
+        self.declare(name, Declaration::Number(number.dtype().compute()))
+    }
+
+    /// `a->NAME[len]`, of one type. There is at least one, and the rest are zero.
+    pub(crate) fn numbers(
+        &mut self,
+        name: &'static str,
+        numbers: impl Iterator<Item = Number>,
+        len: usize,
+    ) -> &mut Self {
+        let end = self.values.len() + len;
+        let dtype = numbers.fold(None, |_, number| {
+            self.values.push(number.bits());
+            Some(number.dtype().compute())
+        });
+        assert!(self.values.len() <= end, "{name} has room for {len} numbers");
+        self.values.resize(end, 0);
+        self.declare(name, Declaration::Numbers { dtype: dtype.expect("a number"), len })
+    }
+
+    /// `#define NAME TEXT`.
+    pub(crate) fn define(&mut self, name: &'static str, text: &'static str) -> &mut Self {
+        self.declare(name, Declaration::Text(text))
+    }
+
+    /// `#define NAME VALUE`. Each value compiles a kernel, so it must not come from a shape.
+    pub(crate) fn constant(&mut self, name: &'static str, value: impl Into<usize>) -> &mut Self {
+        self.declare(name, Declaration::Constant(value.into()))
+    }
+
+    /// Lets the kernel `RAISE` a fault, and ask whether an `INDEX_IS_VALID`.
+    pub(crate) fn reports_faults(&mut self) -> &mut Self {
+        self.declare("", Declaration::Fault)
+    }
+
+    /// `PROGRAM(INPUT, OUTPUT)`, `INPUTS(F)` and `OUTPUTS(F)`.
+    pub(crate) fn program(&mut self, program: &Program) -> &mut Self {
+        self.signature.program = Some(program.clone());
+        self
+    }
+
+    /// `STAGES` in place of `PROGRAM`. The masks say which inputs and outputs have one value for each line.
+    pub(crate) fn staged_program(&mut self, program: &Program, per_line: [u32; 2]) -> &mut Self {
+        self.signature.per_line = Some(per_line);
+        self.program(program)
+    }
+
+    /// For a kernel with next to no work before its loop, which a GPU schedules best block by block.
+    pub(crate) fn in_many_blocks(&mut self) -> &mut Self {
+        self.rounds = 128;
+        self
+    }
+
+    /// Queues a kernel whose threads share out `items` with `FOR_EACH`. With none, nothing runs.
+    pub(crate) fn run_each(&mut self, cx: &mut Context, items: usize) -> Result<()> {
+        self.largest_size = self.largest_size.max(items);
+        self.run_blocks(cx, items.div_ceil(cx.threads_per_block()))
+    }
+
+    /// Queues a kernel whose blocks share out `items` with `FOR_EACH_BLOCK`. The grid may be smaller.
+    pub(crate) fn run_blocks(&mut self, cx: &mut Context, items: usize) -> Result<()> {
+        if items == 0 {
+            return Ok(());
+        }
+        let device = cx.device;
+        let (processors, capabilities) = (device.properties().processors, device.capabilities());
+        let most_blocks = if capabilities.is_cpu() {
+            (self.largest_tensor / HOST_WORK_PER_BLOCK).clamp(1, processors * 4)
+        } else {
+            processors * capabilities.threads_per_processor.div_ceil(THREADS) * self.rounds
+        };
+        let grid =
+            Grid { blocks: items.min(most_blocks) as u32, threads: cx.threads_per_block() as u32 };
+        self.signature.wide_indices =
+            device.settings().wide_indices || self.largest_size.max(items) > NARROW_LIMIT;
+
+        // Compiling lets other threads in, which must not come between a ticket and its launch.
+        let kernel = cx.kernel(self.source, &self.signature)?;
+        let arguments = self.pack(cx)?;
+        let written = self.written.iter().map(|&at| &self.tensors[at]);
+        written.clone().for_each(|buffer| cx.note_write(buffer));
+        let step = || Step::Kernel {
+            kernel: kernel.clone(),
+            grid,
+            arguments: Arguments::from_slice(&arguments),
+        };
+        if cx.prepare_launch(&self.tensors, true)? {
+            cx.defer(step(), written);
+        } else {
+            // SAFETY: the struct and these bytes come from the same declarations, and every kernel
+            // keeps inside the tensors that it is given.
+            unsafe { kernel.launch(grid, &arguments) }?;
+        }
+        if let Some(recording) = &cx.recording {
+            recording.note(step(), &self.tensors);
+        }
+        cx.caches.stats.launches += 1;
+        cx.trace_launch(Route::Kernel, &self.signature, None, &self.traced);
+        device.allocator().check_guards()
+    }
+
+    fn tensor(&mut self, name: &'static str, tensor: &Tensor, written: bool) -> &mut Self {
+        self.push_tensor(tensor, written);
+        self.declare(
+            name,
+            Declaration::Tensor { dtype: tensor.dtype(), access: access(tensor, written) },
+        )
+    }
+
+    fn push_tensor(&mut self, tensor: &Tensor, written: bool) {
+        self.largest_tensor = self.largest_tensor.max(tensor.len());
+        self.largest_size = self.largest_size.max(tensor.len()).max(tensor.buffer_len());
+        self.values.push(tensor.address());
+        if written {
+            self.written.push(self.tensors.len());
+        }
+        self.tensors.push(tensor.buffer().clone());
+        self.traced.push(tensor, written);
+    }
+
+    fn push_index(&mut self, value: isize) {
+        self.largest_size = self.largest_size.max(value.unsigned_abs());
+        self.values.push(value as u64);
+    }
+
+    fn declare(&mut self, name: &'static str, declaration: Declaration) -> &mut Self {
+        self.signature.declarations.push((Name(name), declaration));
+        self
+    }
+
+    /// The argument struct.
+    fn pack(&self, cx: &mut Context) -> Result<Arguments> {
+        let index = if self.signature.wide_indices { 8 } else { 4 };
+        let mut packed = Packed::default();
+        let mut values = self.values.iter().copied();
+        let mut next = || values.next().expect("each declaration pushed its values");
+        for (_, declaration) in &self.signature.declarations {
+            match *declaration {
+                Declaration::Tensor { .. } => packed.push(next(), 8),
+                Declaration::Tensors { len, .. } => (0..len).for_each(|_| packed.push(next(), 8)),
+                Declaration::Index => packed.push(next(), index),
+                Declaration::Indices { len, .. } => {
+                    (0..len).for_each(|_| packed.push(next(), index))
+                }
+                Declaration::Number(dtype) => packed.push(next(), dtype.size()),
+                Declaration::Numbers { dtype, len } => {
+                    (0..len).for_each(|_| packed.push(next(), dtype.size()))
+                }
+                Declaration::Walk => {
+                    let rank = next();
+                    packed.push(rank, index);
+                    for axis in (0..self.signature.walk_rank as u64)
+                        .cycle()
+                        .take(2 * self.signature.walk_rank)
+                    {
+                        packed.push(if axis < rank { next() } else { 0 }, index);
+                    }
+                }
+                Declaration::Fault => {
+                    let (record, site) = cx.enroll_launch()?;
+                    packed.push(record, 8);
+                    packed.push(site, 8);
+                }
+                Declaration::Text(_) | Declaration::Constant(_) => {}
+            }
+        }
+        packed.push(0, 8);
+        if packed.bytes > ARGUMENT_BYTES {
+            return Err(crate::Error::Invalid(format!(
+                "the tensors have too many axes: describing them takes {} bytes, and a kernel gets {ARGUMENT_BYTES}",
+                packed.bytes
+            )));
+        }
+        Ok(packed.words)
+    }
+}
+
+fn access(tensor: &Tensor, written: bool) -> Access {
+    match written {
+        true => Access::Write,
+        false if tensor.has_unsigned_zeros() && tensor.dtype().is_float() => Access::ReadUnsigned,
+        false => Access::Read,
+    }
+}
+
+/// A little-endian C struct whose fields are aligned to their size.
+#[derive(Default)]
+struct Packed {
+    words: Arguments,
+    bytes: usize,
+}
+
+impl Packed {
+    /// `size` is a power of two.
+    #[inline(always)]
+    fn push(&mut self, value: u64, size: usize) {
+        let start = (self.bytes + size - 1) & !(size - 1);
+        self.bytes = start + size;
+        if start / 8 == self.words.len() {
+            self.words.push(0);
+        }
+        self.words[start / 8] |= (value & (u64::MAX >> (64 - 8 * size))) << (8 * (start % 8));
+    }
+}
+
+impl Context<'_> {
+    /// What `THREAD_COUNT` is in a kernel.
+    pub(crate) fn threads_per_block(&self) -> usize {
+        if self.device.capabilities().is_cpu() { 1 } else { THREADS }
+    }
+}

@@ -1,0 +1,19 @@
+//! An open device: its memory, its launches, and what it remembers.
+
+pub(crate) mod capture;
+pub(crate) mod device;
+pub(crate) mod fault;
+mod generator;
+mod kernels;
+mod launch;
+pub(crate) mod memory;
+pub(crate) mod plans;
+pub(crate) mod prepacked;
+pub(crate) mod settings;
+pub(crate) mod submission;
+pub(crate) mod tensor;
+pub(crate) mod trace;
+
+pub use generator::Generator;
+use kernels::KernelCache;
+pub(crate) use launch::{ARGUMENT_BYTES, Launch};

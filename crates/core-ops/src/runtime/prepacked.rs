@@ -1,0 +1,148 @@
+//! Copies that are made from weights, such as a repacked or a folded one. A copy is kept with its
+//! first source's buffer, and is used again until one of its sources is written.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+
+use crate::base::layout::coalesce;
+use crate::runtime::memory::Buffer;
+use crate::{Context, DType, Layout, Result, Tensor, Tensors};
+
+/// Room for a weight that several layers share, each with a norm of its own.
+const COPIES_PER_BUFFER: usize = 8;
+
+const UNVERSIONED: u64 = 0;
+/// A graph's replay may write the buffer at any time.
+const VOLATILE: u64 = u64::MAX;
+
+/// How a copy is made.
+#[derive(Clone, Copy)]
+pub(crate) struct Recipe {
+    pub(crate) name: &'static str,
+    pub(crate) number: f64,
+    /// Fills the targets, given the number and the sources.
+    pub(crate) make: fn(&mut Context, f64, &[Tensor], &[Tensor]) -> Result<()>,
+}
+
+/// What is known of a buffer's contents.
+#[derive(Default)]
+pub(crate) struct History {
+    version: AtomicU64,
+    /// The last launch in the submission queue that writes it.
+    ticket: AtomicU64,
+    copies: Mutex<Vec<Copy>>,
+}
+
+struct Copy {
+    recipe: (&'static str, u64),
+    sources: Vec<(u64, Layout, DType)>,
+    /// The buffer of each source.
+    buffers: Vec<Weak<Buffer>>,
+    targets: Tensors,
+}
+
+impl Copy {
+    /// Whether no source has been written or dropped since it was made.
+    fn is_current(&self) -> bool {
+        self.buffers.iter().zip(&self.sources).all(|(buffer, (version, ..))| {
+            buffer.upgrade().is_some_and(|buffer| buffer.history.version() == Some(*version))
+        })
+    }
+}
+
+impl History {
+    /// Names the present contents, unlike those of any other buffer or time. Only the holder of
+    /// the device's context asks for this, or writes.
+    pub(crate) fn version(&self) -> Option<u64> {
+        static NEXT: AtomicU64 = AtomicU64::new(UNVERSIONED + 1);
+        if self.version.load(Relaxed) == UNVERSIONED {
+            self.version.store(NEXT.fetch_add(1, Relaxed), Relaxed);
+        }
+        Some(self.version.load(Relaxed)).filter(|&version| version != VOLATILE)
+    }
+
+    pub(crate) fn ticket(&self) -> u64 {
+        self.ticket.load(Relaxed)
+    }
+
+    pub(crate) fn note_ticket(&self, ticket: u64) {
+        self.ticket.store(ticket, Relaxed);
+    }
+
+    pub(crate) fn note_write(&self, is_captured: bool) {
+        let before = self.version.load(Relaxed);
+        if before != VOLATILE {
+            self.version.store(if is_captured { VOLATILE } else { UNVERSIONED }, Relaxed);
+            if before != UNVERSIONED {
+                self.copies.lock().clear();
+            }
+        }
+    }
+}
+
+impl Context<'_> {
+    pub(crate) fn note_write(&self, buffer: &Buffer) {
+        buffer.history.note_write(self.is_capturing());
+        self.recording.iter().for_each(|recording| recording.note_write(buffer));
+    }
+
+    /// The tensors that `recipe` makes of `sources`. They are not to be written.
+    pub(crate) fn prepacked(
+        &mut self,
+        recipe: Recipe,
+        sources: &[&Tensor],
+        targets: &[(Layout, DType)],
+    ) -> Result<Tensors> {
+        let allocate = |cx: &mut Context| -> Result<Tensors> {
+            targets
+                .iter()
+                .map(|(layout, dtype)| cx.device.allocate(layout.clone(), *dtype))
+                .collect()
+        };
+        let make = |cx: &mut Context, targets: Tensors| {
+            let sources: Vec<_> = sources.iter().copied().cloned().collect();
+            (recipe.make)(cx, recipe.number, &sources, &targets).map(|()| targets)
+        };
+        let versions: Option<SmallVec<[_; 8]>> =
+            sources.iter().map(|source| source.buffer().history.version()).collect();
+        let Some(versions) = versions else {
+            return allocate(self).and_then(|targets| make(self, targets));
+        };
+        if self.is_capturing() {
+            let targets = self.uncaptured(allocate)?;
+            return self.capture_as_refresh(sources, |cx| make(cx, targets));
+        }
+
+        let (copies, name) =
+            (&sources[0].buffer().history.copies, (recipe.name, recipe.number.to_bits()));
+        // Two views of the same elements may differ in the strides of their unit axes.
+        let given = versions.iter().zip(sources).map(|(&version, it)| {
+            let [layout] = coalesce([it.layout()]);
+            (version, layout, it.dtype())
+        });
+        let is_it = |copy: &&Copy| {
+            copy.recipe == name
+                && !copy
+                    .targets
+                    .iter()
+                    .any(|it| self.device.runtime.submissions.has_poisoned(it.buffer()))
+                && (copy.targets[0].layout(), copy.targets[0].dtype())
+                    == (&targets[0].0, targets[0].1)
+                && copy.sources.iter().cloned().eq(given.clone())
+        };
+        if let Some(copy) = copies.lock().iter().find(is_it) {
+            return Ok(copy.targets.clone());
+        }
+        copies.lock().retain(Copy::is_current);
+        let targets = allocate(self).and_then(|targets| make(self, targets))?;
+        let buffers = sources.iter().map(|source| Arc::downgrade(source.buffer())).collect();
+        let sources = given.collect();
+        let mut copies = copies.lock();
+        copies.truncate(COPIES_PER_BUFFER - 1);
+        copies.insert(0, Copy { recipe: name, sources, buffers, targets: targets.clone() });
+        Ok(targets)
+    }
+}

@@ -1,0 +1,214 @@
+//! Launches that a second thread hands to the driver, while the first goes on with the model.
+//!
+//! Every choice, from memory to kernel, is made before a launch gets here. Whatever else uses the
+//! stream first drains the queue itself, so the order is as without it.
+//!
+//! A failed launch takes the rest of the submission queue with it. Whatever those launches were to write is
+//! poisoned: using or reading it gives the failure. The device then makes each launch at once.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::sync::{Arc, OnceLock};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use crate::base::exit::Visit;
+use crate::runtime::capture::Step;
+use crate::runtime::memory::Buffer;
+use crate::{Context, Error, Guards, Result};
+
+/// Beyond this the first thread waits, as it would for a driver whose queue is full.
+const MOST_WAITING: usize = 1024;
+/// How long the thread stays awake for more. A thread that is woken often lands on the waker's core.
+const LINGER: Duration = Duration::from_millis(1);
+
+#[derive(Default)]
+pub(crate) struct SubmissionQueue {
+    waiting: Mutex<Waiting>,
+    /// Held by whoever launches. It changes places with the waiting steps, so that the second
+    /// thread seldom frees: that would contend with the first for the heap's lock.
+    turn: Mutex<Steps>,
+    has_work: AtomicBool,
+    /// The first launch that did not run, and why.
+    failure: OnceLock<(u64, Error)>,
+    is_told: AtomicBool,
+    /// Wakes the thread, if one could be started. That ends when this is dropped.
+    bell: OnceLock<Option<SyncSender<()>>>,
+}
+
+/// Each with the name of its operation.
+type Steps = Vec<(Step, &'static str)>;
+
+#[derive(Default)]
+struct Waiting {
+    steps: Steps,
+    /// Launches are numbered from one.
+    last_ticket: u64,
+}
+
+impl SubmissionQueue {
+    /// Hands every waiting launch to the driver, or waits until the other thread has.
+    pub(crate) fn drain(&self) {
+        if !self.has_work.load(Acquire) {
+            return;
+        }
+        let (_visit, mut steps) = (Visit::begin(), self.turn.lock());
+        let last_ticket = {
+            let waiting = &mut *self.waiting.lock();
+            std::mem::swap(&mut *steps, &mut waiting.steps);
+            waiting.last_ticket
+        };
+        let tickets = last_ticket + 1 - steps.len() as u64..;
+        // A step may be the last owner of its plan, which must be gone before a capture can begin.
+        for ((step, op), ticket) in steps.drain(..).zip(tickets) {
+            if self.has_failed() {
+                break;
+            }
+            // SAFETY: nothing else uses the libraries, or frees memory, before this returns.
+            let queued = catch_unwind(AssertUnwindSafe(|| unsafe { step.queue() }));
+            if let Err(error) =
+                queued.unwrap_or_else(|_| Err(Error::Call("its launch panicked".into())))
+            {
+                log::warn!("a launch failed, so the device stops using a thread for them: {error}");
+                self.failure.get_or_init(|| (ticket, error.during(op)));
+            }
+        }
+        let waiting = self.waiting.lock();
+        self.has_work.store(!waiting.steps.is_empty(), Release);
+    }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        self.failure.get().is_some()
+    }
+
+    /// Whether a launch that was to write `buffer` did not run.
+    pub(crate) fn has_poisoned(&self, buffer: &Buffer) -> bool {
+        self.failure.get().is_some_and(|(first, _)| buffer.history.ticket() >= *first)
+    }
+
+    /// Drains the queue, and fails if one of `buffers` is poisoned.
+    pub(crate) fn check<'b>(
+        &self,
+        buffers: impl IntoIterator<Item = &'b Arc<Buffer>>,
+    ) -> Result<()> {
+        self.drain();
+        let Some((_, error)) = self.failure.get() else { return Ok(()) };
+        if !buffers.into_iter().any(|buffer| self.has_poisoned(buffer)) {
+            return Ok(());
+        }
+        // The operation that gets this passes it on.
+        self.is_told.store(true, Release);
+        Err(error.clone())
+    }
+
+    /// Drains the queue, and gives its failure if nobody has been told of that.
+    pub(crate) fn take_failure(&self) -> Result<()> {
+        self.drain();
+        let untold = self.failure.get().filter(|_| !self.is_told.swap(true, Release));
+        untold.map_or(Ok(()), |(_, error)| Err(error.clone()))
+    }
+
+    fn push(&self, step: Step, op: &'static str) -> u64 {
+        let waiting = &mut *self.waiting.lock();
+        waiting.steps.push((step, op));
+        waiting.last_ticket += 1;
+        self.has_work.store(true, Release);
+        waiting.last_ticket
+    }
+
+    /// Has the second thread start on what is waiting.
+    pub(crate) fn ring(self: &Arc<Self>) {
+        if !self.has_work.load(Acquire) {
+            return;
+        }
+        match self.bell.get_or_init(|| self.start()) {
+            // A bell that is still ringing serves as well.
+            Some(bell) if self.waiting.lock().steps.len() <= MOST_WAITING => _ = bell.try_send(()),
+            _ => self.drain(),
+        }
+    }
+
+    fn start(self: &Arc<Self>) -> Option<SyncSender<()>> {
+        let ((bell, rings), submissions) = (sync_channel(1), Arc::downgrade(self));
+        let serve = move || {
+            while let Some(submissions) = next_ring(&rings).and_then(|()| submissions.upgrade()) {
+                submissions.drain();
+            }
+        };
+        let started = thread::Builder::new().name("burn-miopen launches".into()).spawn(serve);
+        started
+            .inspect_err(|error| log::warn!("launches get no thread of their own: {error}"))
+            .ok()?;
+        Some(bell)
+    }
+}
+
+/// `None` once the bell is gone.
+fn next_ring(rings: &Receiver<()>) -> Option<()> {
+    let start = Instant::now();
+    while start.elapsed() < LINGER {
+        if rings.try_recv().is_ok() {
+            return Some(());
+        }
+        thread::yield_now();
+    }
+    rings.recv().ok()
+}
+
+impl Context<'_> {
+    /// From here on, leaves the calls into the driver to a second thread, where that can be done.
+    pub fn defer_launches(&mut self) {
+        let settings = self.device.settings();
+        self.is_deferring = settings.launch_thread
+            && settings.guards == Guards::Off
+            && !self.device.capabilities().is_cpu();
+    }
+
+    /// Readies the stream for a launch on `buffers`, and says whether to [`Self::defer`] it.
+    pub(crate) fn prepare_launch<'b>(
+        &self,
+        buffers: impl IntoIterator<Item = &'b Arc<Buffer>>,
+        can_wait: bool,
+    ) -> Result<bool> {
+        let submissions = &self.device.runtime.submissions;
+        let defers =
+            self.is_deferring && can_wait && self.recording.is_none() && !submissions.has_failed();
+        if !defers {
+            submissions.check(buffers)?;
+        }
+        Ok(defers)
+    }
+
+    pub(crate) fn defer<'b>(&self, step: Step, written: impl IntoIterator<Item = &'b Arc<Buffer>>) {
+        let ticket = self.device.runtime.submissions.push(step, self.op);
+        written.into_iter().for_each(|buffer| buffer.history.note_ticket(ticket));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::hal::{Grid, Kernel};
+
+    struct Panicking;
+
+    impl Kernel for Panicking {
+        unsafe fn launch(&self, _: Grid, _: &[u64]) -> Result<()> {
+            panic!("in a launch")
+        }
+    }
+
+    #[test]
+    fn a_panic_fails_its_launch_like_any_error() {
+        let (submissions, grid) = (SubmissionQueue::default(), Grid { blocks: 1, threads: 1 });
+        let step =
+            Step::Kernel { kernel: Arc::new(Panicking), grid, arguments: Default::default() };
+        let ticket = submissions.push(step, "Sin");
+        assert_eq!(submissions.take_failure().unwrap_err().to_string(), "Sin: its launch panicked");
+        assert_eq!(submissions.failure.get().unwrap().0, ticket);
+    }
+}

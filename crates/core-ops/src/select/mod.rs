@@ -1,0 +1,6 @@
+//! Choosing an implementation. A check or a timing runs operations, so this and `ops` are one layer.
+
+mod plan;
+pub(crate) mod trial;
+pub mod tune;
+pub(crate) mod verify;

@@ -1,0 +1,61 @@
+//! Where a check puts NaN and the infinities among its seeded data.
+//!
+//! They get runs of their own, after one on finite data, since they hide whatever else is wrong
+//! with the elements that they reach.
+
+use crate::hal::{NormMode, Problem, Role};
+use crate::ops::copy;
+use crate::{Context, Number, Result, Tensor};
+
+const VALUES: [f64; 3] = [f64::NAN, f64::INFINITY, f64::NEG_INFINITY];
+
+/// The non-finite values of one run, each with the operand that holds it.
+#[derive(Default)]
+pub(super) struct Planted(Vec<(Role, f64)>);
+
+impl Planted {
+    /// Each value has a channel or an element to itself, so a small problem takes several runs. A
+    /// convolution, a product or a norm on its own takes none.
+    pub(super) fn runs(problem: &Problem) -> Vec<Self> {
+        use Role::*;
+        let (roles, room): (&[Role], _) = match problem {
+            Problem::Activation(flat) => (&[Input], flat.len),
+            Problem::ActivationBackward(flat) => (&[Output, OutputGrad], flat.len),
+            Problem::FusedNorm(norm, NormMode::Inference, _) => (&[Input], norm.shape[1]),
+            // In the input, each would reach the activation as NaN.
+            Problem::FusedNorm(norm, NormMode::Training, _) => (&[Shift], norm.shape[1]),
+            Problem::FusedNorm(norm, NormMode::Backward, _) => {
+                (&[OutputGrad, Shift], norm.shape[1])
+            }
+            // After the sums if possible, whose algorithm decides how far such a value spreads.
+            Problem::FusedConvolution(fused) => match &fused.convolution {
+                conv if fused.bias => (&[Bias], conv.output[1]),
+                conv if fused.norm.is_some() => (&[Shift], conv.output[1]),
+                _ => (&[Input], 1),
+            },
+            Problem::Convolution(..) | Problem::BatchNorm(..) | Problem::Matmul(_) => (&[], 1),
+        };
+        let all: Vec<_> = roles.iter().flat_map(|&role| VALUES.map(|it| (role, it))).collect();
+        all.chunks(room).map(|run| Self(run.to_vec())).collect()
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(super) fn is_in(&self, role: Role) -> bool {
+        self.0.iter().any(|it| it.0 == role)
+    }
+
+    /// Writes the values of this operand. The run's values lie evenly along the diagonal.
+    pub(super) fn write(&self, cx: &mut Context, role: Role, tensor: &Tensor) -> Result<()> {
+        for (index, &(_, value)) in self.0.iter().enumerate().filter(|(_, it)| it.0 == role) {
+            let place = |axis: usize| tensor.shape()[axis] * (index + 1) / (self.0.len() + 1);
+            let element = tensor.view(|layout| {
+                (0..tensor.rank()).fold(layout.clone(), |it, axis| it.narrow(axis, place(axis), 1))
+            });
+            copy::fill(cx, &element, Number::float(value, tensor.dtype()))?;
+        }
+        Ok(())
+    }
+}
