@@ -84,15 +84,12 @@ fn the_largest_elements_under_autodiff_take_no_whole_sort() {
     let x = Source::new(device.clone()).float([16, 8400], F32).require_grad();
     let ((values, _positions), forward) =
         explain(&device, || x.clone().topk_with_indices(10, 1)).unwrap();
-    let plain = explain(&device, || x.clone().inner().topk_with_indices(10, 1)).unwrap().1;
-    assert_eq!(forward.nodes().len(), plain.nodes().len(), "{forward}\n{plain}");
     let backward = explain(&device, || values.sum().backward()).unwrap().1;
-    for explanation in [forward, backward] {
+    // The gradient is a tensor of zeros, and the values that are added to it.
+    for (explanation, expected) in [(forward, 0), (backward, 2)] {
         let is_whole =
-            |it: &&burn_miopen::explain::Value| it.shape.iter().product::<usize>() >= 16 * 8400;
-        assert!(
-            explanation.values().iter().filter(is_whole).all(|it| it.dtype != "i32"),
-            "{explanation}"
-        );
+            |&&it: &&usize| explanation.values()[it].shape.iter().product::<usize>() >= 16 * 8400;
+        let written = explanation.nodes().iter().flat_map(|it| &it.outputs);
+        assert_eq!(written.filter(is_whole).count(), expected, "{explanation}");
     }
 }

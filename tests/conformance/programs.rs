@@ -95,6 +95,8 @@ fn vector(values: Tensor<4>) -> Tensor<1> {
 #[derive(Clone, Copy, Debug)]
 enum Then {
     Nothing,
+    /// Enough other work that a batch may start by itself.
+    Interlude,
     Flush,
     Read,
 }
@@ -122,7 +124,7 @@ struct Program {
 
 fn programs() -> impl Strategy<Value = Program> {
     use prop::sample::select;
-    let then = prop_oneof![8 => Just(Then::Nothing), 1 => Just(Then::Flush), 1 => Just(Then::Read)];
+    let then = prop_oneof![8 => Just(Then::Nothing), 2 => Just(Then::Interlude), 1 => Just(Then::Flush), 1 => Just(Then::Read)];
     let step = (select(Op::ALL), [0..2_usize, 0..8], prop::bool::weighted(0.3), then)
         .prop_map(|(op, operands, holds_operand, then)| Step { op, operands, holds_operand, then });
     let side = prop::bool::weighted(0.25).prop_map(|is_long| SIDES[usize::from(is_long)]);
@@ -166,6 +168,9 @@ impl Program {
             let result = step.op.apply(x, y, &mut source);
             match step.then {
                 Then::Nothing => {}
+                Then::Interlude => {
+                    drop((0..24).fold(Tensor::<1>::ones([1], &device), |it, _| it.cumsum(0)))
+                }
                 Then::Flush => device.flush().unwrap(),
                 Then::Read => results.push(result.to_data()),
             }

@@ -38,7 +38,7 @@ fn an_overrun_names_its_operation_and_spares_the_next() {
         assert_broken(&sine_error(miopen()), "Sin", 41, 40);
         return agree(|source| vec![source.float([4, 5], DType::F32).sum_dim(1).into_data()]);
     }
-    rerun(&[("BURN_MIOPEN_GUARDS", "after"), ("BURN_MIOPEN_EMULATOR_OVERRUN", "together")]);
+    rerun(&[("BURN_MIOPEN_GUARDS", "after"), ("BURN_MIOPEN_EMULATOR_OVERRUN", "horizontal")]);
 }
 
 #[test]
@@ -47,7 +47,7 @@ fn an_underrun_names_its_operation() {
         let device = DeviceBuilder::new().guards(Guards::Before).open(0).unwrap();
         return assert_broken(&sine_error(device), "Sin", -1, 40);
     }
-    rerun(&[("BURN_MIOPEN_EMULATOR_UNDERRUN", "together")]);
+    rerun(&[("BURN_MIOPEN_EMULATOR_UNDERRUN", "horizontal")]);
 }
 
 #[test]

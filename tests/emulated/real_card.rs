@@ -59,13 +59,15 @@ fn a_training_step_meets_no_naive_solver_and_keeps_one_layout() {
             let mut device = plain.clone();
             device.configure(dtype).unwrap();
             eprintln!("next step");
-            let _logits = Workload::new(model, (Task::Train, batch), &device).step();
+            let mut workload = Workload::new(model, (Task::Train, batch), &device);
+            let _logits = workload.step();
             device.sync().unwrap();
             let stats = stats(&plain);
             let slow = stats.fallbacks.iter().filter(|it| it.op.starts_with("convolution"));
             let calls = &stats.vendor_calls;
             let dense = [calls.convolution_forward, calls.convolution_backward_data + 1];
             eprintln!("\non MIOpen: {dense:?}, fallbacks: {:?}", slow.collect::<Vec<_>>());
+            drop(workload);
             device.memory_cleanup();
         }
         return;

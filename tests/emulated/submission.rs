@@ -48,5 +48,5 @@ fn a_launch_that_fails_there_spoils_what_follows_it_and_nothing_from_before_or_a
     device.sync().unwrap();
     let launches = stats(&device).launches;
     assert_eq!(numbers(&(0..200).fold(earlier, sum).into_data()), [3.0; 2]);
-    assert_eq!(stats(&device).launches - launches, 400);
+    assert_eq!(stats(&device).launches - launches, 201);
 }

@@ -22,7 +22,7 @@ pub(super) enum Extent {
 /// Launches work of `queue`, and in any case `wanted`. A failure stays with the nodes it hits.
 pub(super) fn run_queue(
     executor: &Executor,
-    queue: &Arc<Queue>,
+    queue: &'static Queue,
     extent: Extent,
     wanted: Option<&Arc<Node>>,
 ) {
@@ -30,7 +30,12 @@ pub(super) fn run_queue(
     executor.device.tune();
 }
 
-fn run_batch(executor: &Executor, queue: &Arc<Queue>, extent: Extent, wanted: Option<&Arc<Node>>) {
+fn run_batch(
+    executor: &Executor,
+    queue: &'static Queue,
+    extent: Extent,
+    wanted: Option<&Arc<Node>>,
+) {
     let (device, is_all) = (&executor.device, extent == Extent::All);
     let cx = &mut device.context(queue.faults.clone());
     executor.turns.wait_for_needed(cx, queue, wanted);
@@ -46,16 +51,16 @@ fn run_batch(executor: &Executor, queue: &Arc<Queue>, extent: Extent, wanted: Op
 
     let mut snapshot = Snapshot::take(cx, queue, listed, end);
     if let Some(place) = wanted.filter(|it| it.is_pending()).and_then(|it| snapshot.place_of(it)) {
-        snapshot.graph[place].usage.is_wanted = true;
+        snapshot.outline.usages[place].is_wanted = true;
     }
-    snapshot.graph.options = Options {
+    snapshot.outline.options = Options {
         fuses: device.settings().fusion,
         fuses_residuals: [DType::F32, DType::F16, DType::BF16]
             .map(|it| fuses_residuals(device, it)),
         is_capturing: snapshot.queues.iter().any(|it| executor.watch.is_capturing(it)),
         may_wait: !is_all,
     };
-    let schedule = executor.schedules.lock().of(std::mem::take(&mut snapshot.graph));
+    let schedule = executor.schedules.lock().of(std::mem::take(&mut snapshot.outline));
     set_aside(executor, queue, &snapshot, &schedule);
 
     let _turn = (executor.live_threads() > 1 && snapshot.queues.len() == 1)
@@ -69,12 +74,12 @@ fn run_batch(executor: &Executor, queue: &Arc<Queue>, extent: Extent, wanted: Op
 /// Sees to the nodes that the schedule leaves pending.
 fn set_aside(
     executor: &Executor,
-    queue: &Arc<Queue>,
+    queue: &'static Queue,
     Snapshot { nodes, is_listed, .. }: &Snapshot,
     schedule: &Schedule,
 ) {
     let open = schedule.open.iter().filter(|&&id| is_listed[id]).map(|&id| &nodes[id]);
-    queue.put_back(open.filter(|node| Arc::ptr_eq(&node.queue, queue)).map(Arc::downgrade));
+    queue.put_back(open.filter(|node| std::ptr::eq(node.queue, queue)).map(Arc::downgrade));
 
     let (parked, bytes) = &schedule.parked;
     parked.iter().for_each(|&id| nodes[id].update(|it| it.is_parked = true));

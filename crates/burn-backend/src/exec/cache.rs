@@ -2,38 +2,44 @@
 
 use std::sync::Arc;
 
+use burn_miopen_core::Settings;
 use foldhash::fast::RandomState;
 use lru::LruCache;
 
-use crate::ir::Graph;
+use crate::ir::Outline;
 use crate::passes::{Schedule, compile};
 
-/// The operations in all the cached graphs. Each takes about a kilobyte.
-const MOST_VALUES: usize = 1 << 16;
+/// The operations that the cached graphs may have, for each plan that the device keeps. Each takes
+/// about a kilobyte.
+const VALUES_PER_PLAN: usize = 4;
 
 pub(super) struct Schedules {
-    known: LruCache<Graph, Arc<Schedule>, RandomState>,
+    known: LruCache<Outline, Arc<Schedule>, RandomState>,
     values: usize,
-}
-
-impl Default for Schedules {
-    fn default() -> Self {
-        Self { known: LruCache::unbounded_with_hasher(RandomState::default()), values: 0 }
-    }
+    most_values: usize,
 }
 
 impl Schedules {
-    pub(super) fn of(&mut self, graph: Graph) -> Arc<Schedule> {
-        if let Some(known) = self.known.get(&graph) {
+    pub(super) fn new(settings: &Settings) -> Self {
+        let most_values = settings.plan_capacity.get().saturating_mul(VALUES_PER_PLAN);
+        Self {
+            known: LruCache::unbounded_with_hasher(RandomState::default()),
+            values: 0,
+            most_values,
+        }
+    }
+
+    pub(super) fn of(&mut self, outline: Outline) -> Arc<Schedule> {
+        if let Some(known) = self.known.get(&outline) {
             return known.clone();
         }
-        let schedule = Arc::new(compile(&graph));
-        self.values += graph.values.len();
-        self.known.push(graph, schedule.clone());
-        while self.values > MOST_VALUES
+        let schedule = Arc::new(compile(&outline.graph()));
+        self.values += outline.len();
+        self.known.push(outline, schedule.clone());
+        while self.values > self.most_values
             && let Some((evicted, _)) = self.known.pop_lru()
         {
-            self.values -= evicted.values.len();
+            self.values -= evicted.len();
         }
         schedule
     }

@@ -40,8 +40,8 @@ pub(super) fn run(
         Op::Composite(composite) => vendor::run_composite(cx, composite, inputs, scalars)?,
         Op::Assign(ranges) => copy::slice_assign(cx, inputs.remove(0), ranges, &inputs[0])?,
         Op::Accumulate(ranges) => copy::slice_add(cx, inputs.remove(0), ranges, &inputs[0])?,
-        Op::AccumulateWindows { first, axis, step } => {
-            copy::windows_add(cx, inputs.remove(0), (first, *axis, *step), &inputs[0])?
+        Op::AccumulateWindows(it) => {
+            copy::windows_add(cx, inputs.remove(0), (&it.first, it.axis, it.step), &inputs[0])?
         }
         Op::Gather(indexing) => {
             let gathered = index::gather(cx, *indexing, &inputs[0], &inputs[1])?;

@@ -44,12 +44,12 @@ struct Watched {
     /// Every capture and every graph has a clone.
     interest: Arc<()>,
     /// The queues that are being captured.
-    captures: Vec<(Arc<Queue>, Start, Arc<()>)>,
+    captures: Vec<(&'static Queue, Start, Arc<()>)>,
 }
 
 /// Where a capture began.
 struct Start {
-    /// The sequence number of its first node.
+    /// The position of its first node.
     first: u64,
     /// The buffers of the last run to warm up. Burn syncs after each of those runs.
     run_before: Range<u64>,
@@ -60,8 +60,8 @@ impl Watch {
         self.is_on.load(Ordering::Relaxed)
     }
 
-    pub(super) fn is_capturing(&self, queue: &Arc<Queue>) -> bool {
-        self.is_on() && self.state.lock().captures.iter().any(|it| Arc::ptr_eq(&it.0, queue))
+    pub(super) fn is_capturing(&self, queue: &'static Queue) -> bool {
+        self.is_on() && self.state.lock().captures.iter().any(|it| std::ptr::eq(it.0, queue))
     }
 
     pub(super) fn add(&self, node: &Arc<Node>) {
@@ -84,7 +84,7 @@ impl Watch {
         state.nodes.push(Arc::downgrade(node));
     }
 
-    fn begin(&self, queue: Arc<Queue>, first: u64) {
+    fn begin(&self, queue: &'static Queue, first: u64) {
         let start = Start { first, run_before: queue.between_syncs.lock().clone() };
         let mut state = self.state.lock();
         let interest = state.interest.clone();
@@ -92,9 +92,9 @@ impl Watch {
         self.is_on.store(true, Ordering::Relaxed);
     }
 
-    fn end(&self, queue: &Arc<Queue>) -> Option<(Start, Arc<()>)> {
+    fn end(&self, queue: &'static Queue) -> Option<(Start, Arc<()>)> {
         let captures = &mut self.state.lock().captures;
-        let ended = captures.extract_if(.., |it| Arc::ptr_eq(&it.0, queue)).next();
+        let ended = captures.extract_if(.., |it| std::ptr::eq(it.0, queue)).next();
         ended.map(|(_, start, interest)| (start, interest))
     }
 
@@ -115,17 +115,17 @@ impl Executor {
     /// Watches the runs that warm up, so that they keep their state where the recorded one will.
     pub(crate) fn prepare_capture(&self) {
         let queue = self.queue();
-        self.discard_capture(&queue);
+        self.discard_capture(queue);
         queue.script.begin_warm_up(self.device.allocator().buffers_made());
-        self.watch.begin(queue, self.next_sequence());
+        self.watch.begin(queue, queue.next_position());
     }
 
     pub(crate) fn start_capture(&self) -> Result<()> {
         let queue = self.queue();
-        self.discard_capture(&queue);
+        self.discard_capture(queue);
         self.count_refusal(self.flush()).inspect_err(|_| _ = queue.script.end())?;
         queue.script.begin_recorded_run();
-        self.watch.begin(queue.clone(), self.next_sequence());
+        self.watch.begin(queue, queue.next_position());
         self.device.begin_capture(&queue.faults);
         Ok(())
     }
@@ -133,9 +133,9 @@ impl Executor {
     pub(crate) fn stop_capture(&'static self) -> Result<CapturedGraph> {
         let queue = self.queue();
         let never = || (Start { first: u64::MAX, run_before: 0..0 }, Arc::default());
-        let (Start { first, run_before }, interest) = self.watch.end(&queue).unwrap_or_else(never);
-        run_queue(self, &queue, Extent::All, None);
-        self.compute(|node| Arc::ptr_eq(&node.queue, &queue) && node.sequence >= first);
+        let (Start { first, run_before }, interest) = self.watch.end(queue).unwrap_or_else(never);
+        run_queue(self, queue, Extent::All, None);
+        self.compute(|node| std::ptr::eq(node.queue, queue) && node.position >= first);
         if !queue.script.end() {
             let reason = "the scalars, uploads, offsets or operands of the captured work change from run to \
                           run, and would not in a replay: keep such a value in a tensor, and refresh that";
@@ -154,7 +154,7 @@ impl Executor {
         if !self.watch.is_on() {
             return;
         }
-        run_queue(self, &self.queue(), Extent::All, Some(target));
+        run_queue(self, self.queue(), Extent::All, Some(target));
         // What is left was fused away, or is another thread's.
         if let Some(target) = target.ready() {
             self.compute(|node| depends_on(node, |tensor| tensor.shares_memory_with(&target)));
@@ -162,7 +162,7 @@ impl Executor {
     }
 
     /// Ends a capture that was left open: by a panic, or since another begins inside it.
-    pub(super) fn discard_capture(&self, queue: &Arc<Queue>) {
+    pub(super) fn discard_capture(&self, queue: &'static Queue) {
         if self.watch.end(queue).is_some() {
             self.device.discard_capture(&queue.faults);
         }
@@ -183,7 +183,7 @@ impl Executor {
         chosen.retain(|node| node.upgrade().is_some_and(|node| is_chosen(&node)));
         drop(cx);
         for node in chosen.iter().filter_map(Weak::upgrade) {
-            run_queue(self, &node.queue, Extent::Closed, Some(&node));
+            run_queue(self, node.queue, Extent::Closed, Some(&node));
         }
     }
 }

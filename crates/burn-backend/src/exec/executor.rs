@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use burn_miopen_core::ops::copy;
 use burn_miopen_core::ops::random::Generator;
@@ -26,18 +26,18 @@ pub(crate) struct Executor {
     pub(super) watch: Watch,
     pub(super) turns: Turns,
     pub(super) schedules: Mutex<Schedules>,
-    queues: Mutex<Vec<Arc<Queue>>>,
+    /// They last as long as the device. A new thread takes over that of one which has ended.
+    queues: Mutex<Vec<&'static Queue>>,
     /// How many threads hold a queue.
     tenants: AtomicUsize,
-    next_sequence: AtomicU64,
 }
 
 /// A thread's hold on a queue.
-struct Tenancy(MiopenDevice, Arc<Queue>);
+struct Tenancy(MiopenDevice, &'static Queue);
 
 impl Drop for Tenancy {
     fn drop(&mut self) {
-        self.0.executor().discard_capture(&self.1);
+        self.0.executor().discard_capture(self.1);
         self.1.script.end();
         self.1.set_orphaned(true);
         self.0.executor().tenants.fetch_sub(1, Ordering::Relaxed);
@@ -52,36 +52,35 @@ impl Executor {
     pub(crate) fn new(handle: MiopenDevice, device: Device) -> Self {
         Self {
             handle,
+            schedules: Schedules::new(device.settings()).into(),
             device,
             // Until it is seeded, a device has another stream in every run.
             generator: Generator::new(RandomState::new().hash_one(())).into(),
             windows: Mutex::default(),
             watch: Watch::default(),
             turns: Turns::default(),
-            schedules: Mutex::default(),
             queues: Mutex::default(),
             tenants: AtomicUsize::new(0),
-            next_sequence: AtomicU64::new(1),
         }
     }
 
     /// The calling thread's queue.
-    pub(super) fn queue(&self) -> Arc<Queue> {
+    pub(super) fn queue(&self) -> &'static Queue {
         let held = TENANCIES.try_with(|tenancies| {
             let mut tenancies = tenancies.borrow_mut();
             if let Some(tenancy) = tenancies.iter().find(|tenancy| tenancy.0 == self.handle) {
-                return tenancy.1.clone();
+                return tenancy.1;
             }
             let queue = self.vacant_queue();
             *queue.thread.lock() = Some(std::thread::current());
-            tenancies.push(Tenancy(self.handle, queue.clone()));
+            tenancies.push(Tenancy(self.handle, queue));
             queue
         });
         // A thread that is ending can no longer hold one, so it borrows one for this call.
-        held.unwrap_or_else(|_| Tenancy(self.handle, self.vacant_queue()).1.clone())
+        held.unwrap_or_else(|_| Tenancy(self.handle, self.vacant_queue()).1)
     }
 
-    fn vacant_queue(&self) -> Arc<Queue> {
+    fn vacant_queue(&self) -> &'static Queue {
         let known = self.queues.lock().clone();
         for queue in known.iter().filter(|queue| queue.is_orphaned()) {
             // Its thread has ended, so nothing else will run what it left.
@@ -92,8 +91,8 @@ impl Executor {
             _ = queue.faults.await_faults(&self.device);
         }
         let mut queues = self.queues.lock();
-        let vacant = queues.iter().find(|queue| queue.is_vacant()).cloned();
-        let queue = vacant.unwrap_or_else(|| queues.push_mut(Arc::default()).clone());
+        let vacant = queues.iter().find(|queue| queue.is_vacant()).copied();
+        let queue = vacant.unwrap_or_else(|| *queues.push_mut(Box::leak(Box::default())));
         queue.set_orphaned(false);
         self.tenants.fetch_add(1, Ordering::Relaxed);
         queue
@@ -103,19 +102,15 @@ impl Executor {
         self.tenants.load(Ordering::Relaxed)
     }
 
-    pub(super) fn next_sequence(&self) -> u64 {
-        self.next_sequence.fetch_add(1, Ordering::Relaxed)
-    }
-
     /// Launches the calling thread's pending work, and leaves other threads' alone.
     pub(crate) fn flush(&self) -> Result<()> {
         let queue = self.queue();
-        run_queue(self, &queue, Extent::All, None);
+        run_queue(self, queue, Extent::All, None);
         queue.take_failure().and(self.device.drain_submissions())
     }
 
     /// Launches every thread's pending work, and returns their queues.
-    pub(super) fn launch_all(&self) -> Vec<Arc<Queue>> {
+    pub(super) fn launch_all(&self) -> Vec<&'static Queue> {
         let queues = self.queues.lock().clone();
         queues.iter().for_each(|queue| run_queue(self, queue, Extent::All, None));
         queues
@@ -123,7 +118,7 @@ impl Executor {
 
     /// Launches a node now. A failure stays with it.
     pub(crate) fn launch(&self, node: &Arc<Node>) {
-        run_queue(self, &node.queue, Extent::Closed, Some(node));
+        run_queue(self, node.queue, Extent::Closed, Some(node));
     }
 
     /// Notes a value that the host hands the device, which a captured closure must not vary.
@@ -154,7 +149,7 @@ impl Executor {
 
     /// Gives cached memory back, with what only the calling thread's pending work still held.
     pub(crate) fn release_memory(&self) -> Result<()> {
-        run_queue(self, &self.queue(), Extent::All, None);
+        run_queue(self, self.queue(), Extent::All, None);
         self.device.allocator().release_cache()
     }
 
@@ -166,7 +161,7 @@ impl Executor {
     /// Computes a node, and queues its copy to another device.
     pub(crate) fn send(&self, node: &Arc<Node>, receiver: &Self) -> Result<Tensor> {
         let own = self.queue();
-        let tensor = self.settle(&own, node)?;
+        let tensor = self.settle(own, node)?;
         // The receiver knows nothing of this device's faults, so a poisoned value must not leave.
         own.faults.check(&self.device, &tensor)?;
         let tensor = self.device.context(own.faults.clone()).pack_to_send(&tensor)?;
@@ -178,12 +173,12 @@ impl Executor {
     fn take_in(&self, bytes: usize, make: impl Fn() -> Result<Tensor>) -> Result<Tensor> {
         let queue = self.queue();
         if queue.note_upload(bytes) {
-            run_queue(self, &queue, Extent::All, None);
+            run_queue(self, queue, Extent::All, None);
         }
         match make() {
             // Pending work may hold the only claim on its inputs.
             Err(Error::OutOfMemory { .. }) => {
-                run_queue(self, &queue, Extent::All, None);
+                run_queue(self, queue, Extent::All, None);
                 make()
             }
             made => made,
@@ -197,7 +192,7 @@ impl Executor {
 
     fn fetch(&self, node: &Arc<Node>) -> Result<Vec<u8>> {
         let own = self.queue();
-        let value = self.settle(&own, node)?;
+        let value = self.settle(own, node)?;
         let tensor = copy::contiguous(&mut self.device.context(own.faults.clone()), &value)?;
         let mut bytes = vec![0; tensor.len() * tensor.dtype().size()];
         self.device.download(&tensor, &mut bytes)?;
@@ -206,9 +201,9 @@ impl Executor {
     }
 
     /// Launches a node, and all that is pending on the calling thread's queue.
-    fn settle(&self, own: &Arc<Queue>, node: &Arc<Node>) -> Result<Tensor> {
-        if !Arc::ptr_eq(own, &node.queue) && node.ready().is_none() {
-            run_queue(self, &node.queue, Extent::Closed, Some(node));
+    fn settle(&self, own: &'static Queue, node: &Arc<Node>) -> Result<Tensor> {
+        if !std::ptr::eq(own, node.queue) && node.ready().is_none() {
+            run_queue(self, node.queue, Extent::Closed, Some(node));
         }
         run_queue(self, own, Extent::All, Some(node));
         node.result().inspect_err(|error| own.forget_failure(error))

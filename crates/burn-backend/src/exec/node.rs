@@ -16,9 +16,7 @@ pub(crate) type Inputs = SmallVec<[Arc<Node>; 5]>;
 pub(crate) struct Node {
     pub(crate) executor: &'static Executor,
     /// The queue of the thread that recorded it.
-    pub(super) queue: Arc<Queue>,
-    /// Grows with every node of the device, so inputs come before their users. Zero if it was never pending.
-    pub(crate) sequence: u64,
+    pub(super) queue: &'static Queue,
     /// Grows with every operation of the queue.
     pub(crate) position: u64,
     /// The operation's name in errors.
@@ -71,13 +69,21 @@ impl Node {
 
     /// The value of a node that has had its turn.
     pub(crate) fn result(&self) -> Result<Tensor> {
+        self.outcome().unwrap_or_else(|| Err(self.interruption()))
+    }
+
+    /// [`Self::result`], unless it is pending.
+    pub(super) fn outcome(&self) -> Option<Result<Tensor>> {
         match &*self.state.lock() {
-            State::Ready(tensor) => Ok(tensor.clone()),
-            State::Failed(error) => Err(error.clone()),
-            State::Pending(_) | State::Running => {
-                Err(Error::Invalid("a panic interrupted it".to_owned()).during(self.name))
-            }
+            State::Pending(_) => None,
+            State::Running => Some(Err(self.interruption())),
+            State::Ready(tensor) => Some(Ok(tensor.clone())),
+            State::Failed(error) => Some(Err(error.clone())),
         }
+    }
+
+    fn interruption(&self) -> Error {
+        Error::Invalid("a panic interrupted it".to_owned()).during(self.name)
     }
 
     pub(super) fn is_finished(&self) -> bool {

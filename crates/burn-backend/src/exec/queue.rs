@@ -17,11 +17,13 @@ use super::Node;
 use super::script::Script;
 use crate::passes::{MOST_WAITING_BYTES, NEGLIGIBLE};
 
-/// A batch runs after about this many operations, since a training loop may never read or sync. The
+/// A batch runs after about this much effort, since a training loop may never read or sync. The
 /// latest operations pick the place, so that the cuts fall alike in every step of a loop.
-const BATCH_OPS: RangeInclusive<usize> = 72..=104;
-/// One place in this many will do.
-const CUT_SPACING: u64 = 16;
+const BATCH_EFFORT: RangeInclusive<u64> = 768..=2048;
+/// That of an upload, or of an operation with launches of its own.
+pub(super) const CALL_EFFORT: u64 = 48;
+/// The mean effort between two places that will do.
+const CUT_SPACING: u64 = 512;
 /// Pending operations keep their inputs alive, so this many uploaded bytes run them all.
 const MOST_UPLOADED: usize = 256 << 20;
 
@@ -63,7 +65,7 @@ struct Waiting {
 
 #[derive(Default)]
 struct Growth {
-    ops: usize,
+    effort: u64,
     uploaded_bytes: usize,
 }
 
@@ -82,23 +84,28 @@ impl Queue {
     }
 
     /// Queues the node that `make` builds for the next position. Says whether a batch is due.
-    pub(super) fn push(&self, make: impl FnOnce(u64) -> Node) -> (Arc<Node>, bool) {
+    pub(super) fn push(&self, effort: u64, make: impl FnOnce(u64) -> Node) -> (Arc<Node>, bool) {
         let mut waiting = self.waiting.lock();
         let node = Arc::new(make(waiting.next_position));
         waiting.next_position += 1;
         waiting.nodes.push(Arc::downgrade(&node));
         waiting.recent =
             waiting.recent << 8 ^ FixedState::default().hash_one((node.name, node.bytes()));
-        waiting.since_batch.ops += 1;
-        let (ops, is_cut) =
-            (waiting.since_batch.ops, (waiting.recent >> 32).is_multiple_of(CUT_SPACING));
-        (node, ops >= *BATCH_OPS.end() || is_cut && ops >= *BATCH_OPS.start())
+        waiting.since_batch.effort += effort;
+        let (total, is_cut) =
+            (waiting.since_batch.effort, (waiting.recent >> 32) % CUT_SPACING < effort);
+        (node, total >= *BATCH_EFFORT.end() || is_cut && total >= *BATCH_EFFORT.start())
+    }
+
+    pub(super) fn next_position(&self) -> u64 {
+        self.waiting.lock().next_position
     }
 
     /// Counts an upload. Says whether everything pending should run first.
     pub(super) fn note_upload(&self, bytes: usize) -> bool {
         let growth = &mut self.waiting.lock().since_batch;
         growth.uploaded_bytes += bytes;
+        growth.effort += CALL_EFFORT;
         growth.uploaded_bytes >= MOST_UPLOADED
     }
 

@@ -3,11 +3,13 @@
 use std::sync::{Arc, OnceLock};
 
 use burn_backend::{DType, Shape, TensorMetadata};
+use burn_miopen_core::ops::fused::MOST_SHARED_ELEMENTS;
 use burn_miopen_core::{Number, Result, Tensor};
 use smallvec::SmallVec;
 
 use super::batch::{Extent, run_queue};
 use super::node::{Inputs, Pending, State};
+use super::queue::CALL_EFFORT;
 use super::{Executor, Node, Queue};
 use crate::MiopenTensor;
 use crate::ir::Op;
@@ -78,25 +80,30 @@ impl Operation<'_> {
         if let Op::Map(_) = op {
             scalars.iter().for_each(|scalar| queue.script.note((scalar, shape.as_slice())));
         }
-        let scalars = SmallVec::from_slice(scalars);
-        let state = State::Pending(Pending {
-            op,
-            inputs,
-            scalars,
-            rectified: None,
-            was_skipped: false,
-            is_parked: false,
-        });
-        let (node, batch_is_due) = queue.push(|position| {
-            let mut node = Node::new(name, executor, queue.clone(), (shape, dtype), state);
-            (node.sequence, node.position) = (executor.next_sequence(), position);
+        let (scalars, effort) = (SmallVec::from_slice(scalars), effort(&op, &shape));
+        let pending =
+            Pending { op, inputs, scalars, rectified: None, was_skipped: false, is_parked: false };
+        let mut node = Node::new(name, executor, queue, (shape, dtype), State::Pending(pending));
+        let (node, batch_is_due) = queue.push(effort, |position| {
+            node.position = position;
             node
         });
         executor.watch.add(&node);
         if batch_is_due {
-            run_queue(executor, &queue, Extent::Closed, None);
+            run_queue(executor, queue, Extent::Closed, None);
         }
         MiopenTensor { node }
+    }
+}
+
+/// About how much work an operation gives the device. Small ones fuse, and share their launches.
+fn effort(op: &Op, shape: &[usize]) -> u64 {
+    let len = shape.iter().fold(1_usize, |all, &len| all.saturating_mul(len));
+    match op {
+        Op::View(_) | Op::Part(_) => 1,
+        Op::Map(_) if len <= MOST_SHARED_ELEMENTS => 1,
+        Op::Map(_) | Op::Reduce(..) => 11,
+        _ => CALL_EFFORT,
     }
 }
 
@@ -104,7 +111,7 @@ impl Node {
     fn new(
         name: &'static str,
         executor: &'static Executor,
-        queue: Arc<Queue>,
+        queue: &'static Queue,
         (shape, dtype): (Shape, DType),
         state: State,
     ) -> Self {
@@ -112,7 +119,6 @@ impl Node {
         Self {
             executor,
             queue,
-            sequence: 0,
             position: 0,
             name,
             shape,
@@ -143,13 +149,7 @@ impl MiopenTensor {
     pub(crate) fn viewed_as(&self, view: Tensor, dtype: DType) -> Self {
         let (Node { executor, name, queue, .. }, shape) = (&*self.node, Shape::from(view.shape()));
         Self {
-            node: Arc::new(Node::new(
-                name,
-                executor,
-                queue.clone(),
-                (shape, dtype),
-                State::Ready(view),
-            )),
+            node: Arc::new(Node::new(name, executor, queue, (shape, dtype), State::Ready(view))),
         }
     }
 }

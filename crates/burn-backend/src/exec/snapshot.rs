@@ -1,25 +1,29 @@
-//! Pending nodes as a [`Graph`], with the tensors and numbers that a graph leaves out.
+//! Pending nodes as an [`Outline`], with the tensors and numbers that a graph leaves out.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use burn_miopen_core::{Context, Function, Layout, Number};
+use burn_miopen_core::{Context, DType, Function, Layout, Number, Tensor};
 use smallvec::{SmallVec, smallvec};
 
 use super::node::{Pending, State};
 use super::{Node, Origin, Queue, Rectified};
 use crate::convert::storage;
-use crate::ir::{Graph, Id, Ids, Op, Scalar, Usage, Value, WINDOW};
+use crate::ir::{Id, Op, Outline, Scalar, Usage, WINDOW};
 
 pub(super) struct Snapshot {
-    pub(super) graph: Graph,
+    pub(super) outline: Outline,
     /// One for each value.
     pub(super) nodes: Vec<Arc<Node>>,
+    /// Those of the computed nodes.
+    pub(super) tensors: Vec<Option<Tensor>>,
     pub(super) numbers: Vec<Number>,
     /// The queues that the pending nodes came from. The first runs the batch.
-    pub(super) queues: SmallVec<[Arc<Queue>; 1]>,
+    pub(super) queues: SmallVec<[&'static Queue; 1]>,
     /// Whether each value was asked for, and not only found as another's input.
     pub(super) is_listed: Vec<bool>,
+    /// The handles on each node that say nothing of whether it is held.
+    known_owners: Vec<usize>,
     /// Whether it found parked work that was not asked for.
     meets_parked: bool,
 }
@@ -29,31 +33,20 @@ impl Snapshot {
     /// the rest of the queue's parked work comes along. `end` is the position after its last.
     pub(super) fn take(
         cx: &mut Context,
-        queue: &Arc<Queue>,
+        queue: &'static Queue,
         mut listed: Vec<Arc<Node>>,
         end: u64,
     ) -> Self {
         let mut snapshot = Self::of(cx, queue, &listed, end);
         if snapshot.meets_parked {
             listed.splice(..0, queue.take_parked());
+            drop(snapshot);
             snapshot = Self::of(cx, queue, &listed, end);
         }
         drop(listed);
-        let Self { graph, nodes, .. } = &mut snapshot;
-        let mut owners: Vec<_> = nodes.iter().map(Arc::strong_count).collect();
-        for user in graph.ids() {
-            for at in 0..graph[user].inputs.len() {
-                let input = graph[user].inputs[at];
-                let is_soon = nodes[user].position.abs_diff(nodes[input].position) <= WINDOW.into();
-                graph[input].usage.is_read_soon |= is_soon;
-                let is_beside =
-                    graph[input].usage.was_skipped || matches!(graph[input].op, Op::Input(_));
-                owners[input] -= usize::from(is_soon || is_beside);
-            }
-        }
-        for (id, (value, node)) in graph.values.iter_mut().zip(&*nodes).enumerate() {
-            let usage = &mut value.usage;
-            usage.is_held |= owners[id] > 1;
+        let Self { outline, nodes, known_owners, .. } = &mut snapshot;
+        for ((usage, node), known) in outline.usages.iter_mut().zip(&*nodes).zip(&*known_owners) {
+            usage.is_held |= Arc::strong_count(node) > *known;
             usage.is_checked = matches!(node.origin.get(), Some(Origin::Extremes));
             if usage.was_skipped && matches!(node.rectified(), Some(Rectified::Computed(_))) {
                 cx.count_fallback("recomputation", "a relu's input was fused away, and then used");
@@ -67,13 +60,15 @@ impl Snapshot {
         self.nodes.get(place).is_some_and(|there| Arc::ptr_eq(there, node)).then_some(place)
     }
 
-    fn of(cx: &Context, queue: &Arc<Queue>, listed: &[Arc<Node>], end: u64) -> Self {
+    fn of(cx: &Context, queue: &'static Queue, listed: &[Arc<Node>], end: u64) -> Self {
         let room = 2 * listed.len();
         let mut snapshot = Self {
-            graph: Graph { values: Vec::with_capacity(room), ..Graph::default() },
+            outline: Outline::with_capacity(room),
+            known_owners: Vec::with_capacity(room),
             nodes: Vec::with_capacity(room),
-            numbers: Vec::new(),
-            queues: smallvec![queue.clone()],
+            tensors: Vec::with_capacity(room),
+            numbers: Vec::with_capacity(listed.len()),
+            queues: smallvec![queue],
             is_listed: Vec::with_capacity(room),
             meets_parked: false,
         };
@@ -87,44 +82,43 @@ impl Snapshot {
             if let Some(place) = snapshot.place_of(node) {
                 snapshot.is_listed[place] = true;
                 // Work from elsewhere has waited long enough, and its true age would spoil the hash.
-                let usage = snapshot.graph[place].usage;
+                let usage = snapshot.outline.usages[place];
                 let is_recent = usage.queue == 0 && !usage.was_parked && !usage.was_skipped;
                 let age = u16::try_from(end.saturating_sub(node.position))
                     .ok()
                     .filter(|_| is_recent)
                     .unwrap_or(u16::MAX);
-                snapshot.graph.values[first..].iter_mut().for_each(|it| it.usage.age = age);
+                snapshot.outline.usages[first..].iter_mut().for_each(|it| it.age = age);
             }
         }
-        let mut values = snapshot.graph.values.iter().zip(&snapshot.is_listed);
-        snapshot.meets_parked =
-            values.any(|(value, is_listed)| value.usage.was_parked && !is_listed);
+        let mut values = snapshot.outline.usages.iter().zip(&snapshot.is_listed);
+        snapshot.meets_parked = values.any(|(usage, is_listed)| usage.was_parked && !is_listed);
         snapshot
     }
 
     /// Adds a pending node, fails it, or has it visited again after its pending inputs.
     fn visit(&mut self, cx: &Context, node: &Arc<Node>, open: &mut Vec<Arc<Node>>) {
+        if self.place_of(node).is_some() {
+            return;
+        }
         let state = node.state.lock();
-        let (State::Pending(pending), None) = (&*state, self.place_of(node)) else { return };
-        let (mut inputs, mut failure, waiting) = (Ids::new(), None, open.len());
+        let State::Pending(pending) = &*state else { return };
+        let (mut inputs, mut failure, waiting) = (SmallVec::<[Id; 8]>::new(), None, open.len());
         for input in &pending.inputs {
-            match self.place_of(input) {
-                Some(place) => inputs.push(place),
-                None if input.is_pending() => open.push(input.clone()),
-                None => match input.result() {
-                    Ok(tensor) => {
-                        // Its node has one, and this is another.
-                        let usage = Usage { is_held: tensor.owners() > 2, ..Usage::default() };
-                        inputs.push(self.push(
-                            input,
-                            Value {
-                                usage,
-                                ..value_of(input, "input", Op::Input(tensor.buffer_bytes()))
-                            },
-                        ));
-                    }
-                    Err(error) => failure = Some(error),
-                },
+            if let Some(place) = self.place_of(input) {
+                inputs.push(place);
+                continue;
+            }
+            match input.outcome() {
+                None => open.push(input.clone()),
+                Some(Ok(tensor)) => {
+                    // Its node has one, and this is another.
+                    let usage = Usage { is_held: tensor.owners() > 2, ..Usage::default() };
+                    let op = ("input", Op::Input(tensor.buffer_bytes()));
+                    inputs.push(self.outline.push(op, (&[], [].into_iter()), form(input), usage));
+                    self.note(input, Some(tensor));
+                }
+                Some(Err(error)) => failure = Some(error),
             }
         }
         if open.len() > waiting {
@@ -146,32 +140,32 @@ impl Snapshot {
             node.start();
             return node.finish(Err(error));
         }
-        let value = Value {
-            inputs,
-            scalars: self.scalars(pending),
-            usage: self.usage(node, pending),
-            ..value_of(node, node.name, pending.op.clone())
-        };
-        self.push(node, value);
-    }
-
-    fn scalars(&mut self, pending: &Pending) -> SmallVec<[Scalar; 1]> {
+        for (&place, input) in inputs.iter().zip(&pending.inputs) {
+            let (usage, is_soon) = (
+                &mut self.outline.usages[place],
+                node.position.abs_diff(input.position) <= WINDOW.into(),
+            );
+            usage.is_read_soon |= is_soon;
+            self.known_owners[place] +=
+                usize::from(is_soon || usage.was_skipped || self.tensors[place].is_some());
+        }
         // Rules ask whether a tensor is all zeros.
-        let is_fill = pending.op.is_map(Function::Cast);
-        let scalar = |&number: &Number| match is_fill && number.is_zero() {
+        let (usage, is_fill) = (self.usage(node, pending), pending.op.is_map(Function::Cast));
+        let scalars = pending.scalars.iter().map(|&number| match is_fill && number.is_zero() {
             true => Scalar::Constant(number),
             false => {
                 self.numbers.push(number);
                 Scalar::Parameter(self.numbers.len() as u32 - 1, number.dtype())
             }
-        };
-        pending.scalars.iter().map(scalar).collect()
+        });
+        self.outline.push((node.name, pending.op.clone()), (&inputs, scalars), form(node), usage);
+        self.note(node, None);
     }
 
     fn usage(&mut self, node: &Node, pending: &Pending) -> Usage {
         let queue =
-            self.queues.iter().position(|it| Arc::ptr_eq(it, &node.queue)).unwrap_or_else(|| {
-                self.queues.push(node.queue.clone());
+            self.queues.iter().position(|it| std::ptr::eq(*it, node.queue)).unwrap_or_else(|| {
+                self.queues.push(node.queue);
                 self.queues.len() - 1
             });
         Usage {
@@ -182,14 +176,16 @@ impl Snapshot {
         }
     }
 
-    fn push(&mut self, node: &Arc<Node>, value: Value) -> Id {
+    /// Says what the outline's last value stands for.
+    fn note(&mut self, node: &Arc<Node>, tensor: Option<Tensor>) {
         node.place.store(self.nodes.len(), Relaxed);
         self.is_listed.push(false);
+        self.known_owners.push(1);
+        self.tensors.push(tensor);
         self.nodes.push(node.clone());
-        self.graph.push(Value { node: Some(self.graph.values.len()), ..value })
     }
 }
 
-fn value_of(node: &Node, name: &'static str, op: Op) -> Value {
-    Value::new(name, op, &[], node.shape.as_slice(), storage(node.dtype))
+fn form(node: &Node) -> (&[usize], DType) {
+    (node.shape.as_slice(), storage(node.dtype))
 }

@@ -34,7 +34,7 @@ impl Turns {
     pub(super) fn wait_for_needed(
         &self,
         cx: &mut Context,
-        queue: &Arc<Queue>,
+        queue: &'static Queue,
         wanted: Option<&Arc<Node>>,
     ) {
         while self.0.load(Relaxed) > 0
@@ -51,15 +51,15 @@ impl Drop for Turn<'_> {
     }
 }
 
-fn busy_queue(queue: &Arc<Queue>, wanted: Option<&Arc<Node>>) -> Option<Arc<Queue>> {
+fn busy_queue(queue: &'static Queue, wanted: Option<&Arc<Node>>) -> Option<&'static Queue> {
     if queue.turn.is_locked() {
-        return Some(queue.clone());
+        return Some(queue);
     }
     let (mut open, mut seen) = (queue.waiting(), HashSet::default());
     open.extend(wanted.cloned());
     while let Some(node) = open.pop() {
         if !node.is_finished() && node.queue.turn.is_locked() {
-            return Some(node.queue.clone());
+            return Some(node.queue);
         }
         open.extend(node.inputs().into_iter().flatten().filter(|it| seen.insert(Arc::as_ptr(it))));
     }

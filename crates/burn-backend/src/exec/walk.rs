@@ -4,7 +4,7 @@ use std::sync::{Arc, Weak};
 
 use burn_miopen_core::ops::fused::{self, Job, Preference};
 use burn_miopen_core::ops::{concat, copy};
-use burn_miopen_core::{Context, Number, Result, Suspicion, Tensor, Tensors};
+use burn_miopen_core::{Context, Dims, Number, Result, Suspicion, Tensor, Tensors};
 use smallvec::SmallVec;
 
 use super::snapshot::Snapshot;
@@ -19,7 +19,7 @@ pub(super) struct Walk<'s> {
     results: Vec<Option<Result<Tensor>>>,
     reads_left: Vec<u32>,
     numbers: Vec<Number>,
-    queues: SmallVec<[Arc<Queue>; 1]>,
+    queues: SmallVec<[&'static Queue; 1]>,
     /// Relus, each with the input for which it stands in.
     stand_ins: Vec<(Id, Weak<Node>)>,
     /// The queue and the name under which the current step reports.
@@ -30,26 +30,25 @@ impl<'s> Walk<'s> {
     /// Keeps only the nodes that get a result, so that the others die with their last user.
     pub(super) fn new(
         schedule: &'s Schedule,
-        Snapshot { nodes: recorded, numbers, queues, .. }: Snapshot,
+        Snapshot { nodes: recorded, mut tensors, numbers, queues, .. }: Snapshot,
     ) -> Self {
-        let (graph, reads_left) = (&schedule.graph, schedule.reads.clone());
-        let (mut nodes, mut results) = (vec![None; reads_left.len()], vec![None; reads_left.len()]);
-        for (id, value) in graph.values.iter().enumerate() {
-            match (value.node, &value.op) {
-                (Some(node), Op::Input(_)) if reads_left[id] > 0 => {
-                    results[id] = Some(recorded[node].result())
-                }
-                (Some(node), _) if schedule.is_written[id] => {
-                    nodes[id] = Some(recorded[node].clone())
-                }
-                _ => {}
-            }
-        }
         let stand_ins = schedule
             .stand_ins
             .iter()
             .map(|&[input, relu]| (relu, Arc::downgrade(&recorded[input])))
             .collect();
+        let mut recorded: Vec<_> = recorded.into_iter().map(Some).collect();
+        let (graph, reads_left) = (&schedule.graph, schedule.reads.clone());
+        let (mut nodes, mut results) = (vec![None; reads_left.len()], vec![None; reads_left.len()]);
+        for (id, value) in graph.values.iter().enumerate() {
+            match (value.node, &value.op) {
+                (Some(node), Op::Input(_)) if reads_left[id] > 0 => {
+                    results[id] = tensors[node].take().map(Ok)
+                }
+                (Some(node), _) if schedule.is_written[id] => nodes[id] = recorded[node].take(),
+                _ => {}
+            }
+        }
         Self { schedule, nodes, results, reads_left, numbers, queues, stand_ins, current: (0, "") }
     }
 
@@ -103,12 +102,15 @@ impl<'s> Walk<'s> {
     }
 
     fn kernels(&mut self, cx: &mut Context, kernels: &'s [Kernel]) {
-        let (mut jobs, mut started) = (SmallVec::<[Job; 1]>::new(), SmallVec::<[_; 1]>::new());
+        let mut jobs = SmallVec::<[Job; 1]>::with_capacity(kernels.len());
+        let mut started = SmallVec::<[_; 1]>::with_capacity(kernels.len());
         for kernel in kernels {
             let prepared = self.load(cx, kernel).and_then(|mut job| {
                 let inherited = inherited(kernel, &job.inputs);
                 let results = self.report(allocate_or_call(cx, kernel, &mut job))?;
-                jobs.extend((!job.outputs.is_empty()).then_some(job));
+                if !job.outputs.is_empty() {
+                    jobs.push(job);
+                }
                 Ok((results, inherited))
             });
             started.push(prepared);
@@ -116,10 +118,10 @@ impl<'s> Walk<'s> {
         let ran = self.report(fused::run(cx, &kernels[0].program, &jobs));
         drop(jobs);
         let launched = cx.take_suspicion();
-        for (kernel, prepared) in kernels.iter().zip(started) {
-            let prepared = prepared.and_then(|it| ran.clone().map(|()| it));
+        for (kernel, prepared) in kernels.iter().zip(&started) {
+            let prepared = prepared.as_ref().and_then(|it| ran.as_ref().map(|()| it));
             for (at, store) in kernel.stores.iter().enumerate() {
-                let result = prepared.as_ref().map_err(Clone::clone).map(|(results, inherited)| {
+                let result = prepared.map_err(Clone::clone).map(|(results, inherited)| {
                     let own = if store.sources.1 { launched.clone() } else { Suspicion::default() };
                     own.join(&inherited[at]).attach_to(&results[at]);
                     results[at].clone()
@@ -186,7 +188,7 @@ impl<'s> Walk<'s> {
             *input = viewed;
         }
         Ok(Job {
-            space: kernel.space.clone(),
+            space: Dims::from_slice(&kernel.space),
             inputs,
             scalars: self.numbers(&kernel.scalars),
             outputs: Tensors::new(),
@@ -202,7 +204,11 @@ impl<'s> Walk<'s> {
     }
 
     fn take_all(&mut self, ids: impl Iterator<Item = Id>) -> Result<Tensors> {
-        ids.map(|id| self.take(id)).collect()
+        let mut tensors = Tensors::new();
+        for id in ids {
+            tensors.push(self.take(id)?);
+        }
+        Ok(tensors)
     }
 
     /// The last reader gets the only handle, and so may overwrite what no node holds.
@@ -254,9 +260,11 @@ fn allocate_or_call(cx: &mut Context, kernel: &Kernel, job: &mut Job) -> Result<
     {
         return Ok(Tensors::from_iter([result]));
     }
-    let results = outputs()
-        .map(|it| it.allocate(cx, &job.space, &job.inputs, kernel.stores.len() == 1))
-        .collect::<Result<Tensors>>()?;
-    job.outputs.extend(outputs().zip(&results).map(|(output, result)| output.in_space(result)));
+    let mut results = Tensors::new();
+    for output in outputs() {
+        let result = output.allocate(cx, &job.space, &job.inputs, kernel.stores.len() == 1)?;
+        job.outputs.push(output.in_space(&result));
+        results.push(result);
+    }
     Ok(results)
 }

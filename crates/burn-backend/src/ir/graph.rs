@@ -19,14 +19,14 @@ pub(crate) const WINDOW: u16 = 40;
 /// A kernel describes its folds with one bit for each axis, and may split those.
 const MOST_FOLDED_RANK: usize = 16;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Graph {
     pub(crate) values: Vec<Value>,
     pub(crate) options: Options,
 }
 
 /// All that the passes know of the device and of the moment.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Options {
     pub(crate) fuses: bool,
     /// Whether a vendor's plan may add a residual in f32, f16 and bf16.
@@ -37,7 +37,7 @@ pub(crate) struct Options {
     pub(crate) may_wait: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug)]
 pub(crate) struct Value {
     pub(crate) op: Op,
     pub(crate) inputs: Ids,
@@ -53,7 +53,7 @@ pub(crate) struct Value {
     pub(crate) note: Option<&'static str>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Scalar {
     /// A position in the batch's list of numbers.
     Parameter(u32, DType),
@@ -61,7 +61,7 @@ pub(crate) enum Scalar {
 }
 
 /// What the world outside a graph does with a value.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Usage {
     /// Whether something may read it beyond the [`WINDOW`].
     pub(crate) is_held: bool,

@@ -3,7 +3,9 @@
 mod external;
 mod graph;
 mod op;
+mod outline;
 
 pub(crate) use external::{Deformation, External};
 pub(crate) use graph::{Graph, Id, Ids, Options, Scalar, Usage, Value, WINDOW};
-pub(crate) use op::{Composite, Op, Ranges};
+pub(crate) use op::{Composite, Op, Ranges, Windows};
+pub(crate) use outline::Outline;

@@ -6,7 +6,7 @@ use burn_miopen_core::hal::Geometry;
 use burn_miopen_core::hal::{Direction, Real};
 use burn_miopen_core::ops::index::{Indexing, Update};
 use burn_miopen_core::ops::reduce::Reduction;
-use burn_miopen_core::{AxisRange, Dims, Function, Layout};
+use burn_miopen_core::{AxisRange, Function, Layout};
 
 use super::External;
 
@@ -24,7 +24,7 @@ pub(crate) enum Op {
     /// A view in memory of its own.
     Copy(Arc<Layout>),
     /// Along these axes.
-    Reduce(Reduction, Dims),
+    Reduce(Reduction, Arc<[usize]>),
     Matmul,
     Convolution(Arc<Geometry>, Direction),
     /// Of an input, a scale and a shift. Its parts are the output and then the moments.
@@ -39,12 +39,8 @@ pub(crate) enum Op {
     Assign(Ranges),
     /// The first input, with the second added in these ranges.
     Accumulate(Ranges),
-    /// The same for a stack of windows, of which each lies `step` further along `axis`.
-    AccumulateWindows {
-        first: Ranges,
-        axis: usize,
-        step: usize,
-    },
+    /// The same, for a stack of windows.
+    AccumulateWindows(Arc<Windows>),
     /// Of a source and indices.
     Gather(Indexing),
     /// Of a target, indices and values.
@@ -52,6 +48,14 @@ pub(crate) enum Op {
     /// One of its input's several results.
     Part(usize),
     External(Arc<External>),
+}
+
+/// Each lies `step` further along `axis`.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Windows {
+    pub(crate) first: Ranges,
+    pub(crate) axis: usize,
+    pub(crate) step: usize,
 }
 
 /// Steps that a vendor may run as one plan. The inputs and scalars are theirs, in this order.
@@ -90,7 +94,7 @@ impl Op {
 
     /// Whether it writes into its first input, if nothing else sees that.
     pub(crate) fn updates_in_place(&self) -> bool {
-        matches!(self, Self::Assign(_) | Self::Accumulate(_) | Self::AccumulateWindows { .. })
+        matches!(self, Self::Assign(_) | Self::Accumulate(_) | Self::AccumulateWindows(_))
     }
 
     /// Whether only its [`Self::Part`]s have values.

@@ -8,7 +8,7 @@ use burn_backend::{DType, Shape, TensorMetadata};
 use burn_miopen_core::hal::Real;
 use burn_miopen_core::ops::batch_norm::{self as kernel, Saved};
 use burn_miopen_core::ops::reduce::Reduction;
-use burn_miopen_core::{Dims, Function, Number, Winner};
+use burn_miopen_core::{Function, Number, Winner};
 
 use super::map::{binary, cast, map, with_scalar};
 use super::types::{check_alike, check_parameters};
@@ -111,7 +111,7 @@ fn backward_in_maps(
     let summed = gated();
     let operands = [summed.clone(), x.clone(), center.clone(), inv_std.clone()];
     let terms = [summed, map(Function::NormProjection, operands, &[], wide)];
-    let axes: Dims = (0..x.rank()).filter(|&axis| axis != 1).collect();
+    let axes: Arc<[_]> = (0..x.rank()).filter(|&axis| axis != 1).collect();
     let count = axes.iter().map(|&axis| x.dims()[axis]).product::<usize>() as f64;
     let sums = terms.map(|it| {
         defer(

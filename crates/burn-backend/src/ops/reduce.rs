@@ -135,7 +135,7 @@ fn record(
         && matches!(dtype, DType::F16 | DType::BF16);
     let reduced = defer(
         name,
-        Op::Reduce(reduction, axes),
+        Op::Reduce(reduction, axes[..].into()),
         [x],
         shape,
         if is_wide { DType::F32 } else { dtype },

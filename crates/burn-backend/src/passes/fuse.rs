@@ -1,7 +1,7 @@
 //! Which roots share a kernel. Nothing else decides that.
 //!
 //! Each root starts as a *group* of its own. It merges with the groups whose results it reads, and
-//! a fold also with other folds over the same tensor.
+//! with its siblings: folds over the same tensor, or maps that compute some of the same values.
 
 use burn_miopen_core::ops::fused::LONGEST_HELD_LINE;
 use burn_miopen_core::{Function, Layout, Misfit};
@@ -17,6 +17,8 @@ const SHORTEST_SHARED_LINE: usize = 64;
 /// Columns cannot be spread over many blocks while they are held, so they, or all, must be small.
 const LONGEST_HELD_COLUMN: usize = 256;
 const SMALL_SPACE: usize = 1 << 15;
+/// Siblings that share less are left to the vendor, or to share launches with their like.
+const LEAST_SHARED_MAPS: usize = 4;
 
 /// Whether a kernel should sweep these lines several times.
 pub(super) fn holds_line(space: &[usize], is_folded: impl Fn(usize) -> bool) -> bool {
@@ -47,6 +49,8 @@ struct Group {
     /// Where it reads and where it writes. A fold's result repeats along its line.
     loads: Vec<(Id, Layout)>,
     results: Vec<(Id, Layout)>,
+    /// The maps that it computes, in their order.
+    maps: Vec<Id>,
     folds: Vec<u64>,
     takes_one_sweep: bool,
     /// Why it did not merge with a group whose result it reads.
@@ -56,13 +60,18 @@ struct Group {
 impl Group {
     fn new(source: &Source, mut members: Vec<Member>) -> Result<Self, Obstacle> {
         members.sort_by_key(|it| it.value);
-        let Kernel { program, space, loads, stores, .. } = source.lower(&mut members, |_| true)?;
+        let Kernel { program, space, loads, stores, computed: mut maps, .. } =
+            source.lower(&mut members, |_| true)?;
+        maps.retain(|&it| {
+            matches!(source.graph[it].op, Op::Map(_)) && !source.graph[it].inputs.is_empty()
+        });
         let results: Vec<_> = stores
             .into_iter()
             .map(|it| (it.value, it.output.index.unwrap_or_else(|| Layout::identity(&space))))
             .collect();
         Ok(Self {
             members,
+            maps,
             loads: loads.into_iter().map(|it| (it.value, it.index)).collect(),
             folds: program.fold_axes().collect(),
             takes_one_sweep: program.takes_one_sweep(|output| !results[output].1.is_broadcast()),
@@ -182,10 +191,22 @@ impl Fusion<'_> {
                     .group(other)
                     .is_some_and(|it| it.loads.iter().any(|load| large().any(|it| it == load.0)))
         };
+        let maps_alike = |&other: &Id| {
+            self.group(other).is_some_and(|it| {
+                let shared = it.maps.iter().filter(|map| own.maps.contains(map));
+                it.folds.is_empty() && shared.count() >= LEAST_SHARED_MAPS
+            })
+        };
         let siblings: Vec<_> = (0..id)
             .rev()
-            .take_while(|&it| graph.is_fold(id) && is_near(graph, it, id))
-            .filter(folds_alike)
+            .take_while(|&it| is_near(graph, it, id))
+            .filter(|it| {
+                if graph.is_fold(id) {
+                    folds_alike(it)
+                } else {
+                    own.folds.is_empty() && maps_alike(it)
+                }
+            })
             .collect();
 
         let refusals: Vec<_> =

@@ -8,6 +8,9 @@ use crate::ir::{Graph, Id, Op, WINDOW};
 /// What small kernels may keep alive while they wait for others like them.
 pub(crate) const MOST_WAITING_BYTES: usize = 64 << 20;
 
+/// This many small kernels fill their launches already.
+const ENOUGH_TO_SHARE: usize = 96;
+
 /// `recorded` is the graph before any rewrite, with what is needed marked.
 pub(super) fn schedule(
     recorded: &Graph,
@@ -128,8 +131,8 @@ fn bytes_read(graph: &Graph, step: &Step) -> usize {
 }
 
 /// Sets small kernels aside if nothing needs them yet, as with running statistics and the updates
-/// of an optimizer. Gives the steps that run, and then those. A sum that an `open` step reads
-/// stays open itself.
+/// of an optimizer. Gives the steps that run, and then those. One that an `open` step reads
+/// may stay open itself.
 fn park(graph: &Graph, steps: Vec<Step>, open: &[Step]) -> (Vec<Step>, Vec<Step>) {
     #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
     enum Turn {
@@ -137,8 +140,7 @@ fn park(graph: &Graph, steps: Vec<Step>, open: &[Step]) -> (Vec<Step>, Vec<Step>
         Open,
         Now,
     }
-    let (mut needed, mut running, mut parked) =
-        (vec![Turn::Parked; graph.values.len()], Vec::new(), Vec::new());
+    let (mut needed, mut turns) = (vec![Turn::Parked; graph.values.len()], Vec::new());
     open.iter().flat_map(|it| it.work.reads(graph)).for_each(|id| needed[id] = Turn::Open);
     for step in steps.into_iter().rev() {
         let (reads, writes) = (step.work.reads(graph), step.work.writes());
@@ -151,22 +153,33 @@ fn park(graph: &Graph, steps: Vec<Step>, open: &[Step]) -> (Vec<Step>, Vec<Step>
             && reads.iter().chain(&writes).all(|&id| graph[id].node.is_some())
             && small_kernel(graph, &step).is_some();
         let turn = match writes.iter().map(|&id| needed[id]).max() {
-            // Only a sum stays open for its reader, or a long chain would never start.
-            Some(Turn::Open) if can_wait && writes.iter().all(|&id| graph.is_fold(id)) => {
+            // Not for ever, or a long chain would never start.
+            Some(Turn::Open)
+                if can_wait
+                    && writes
+                        .iter()
+                        .all(|&id| graph.is_fold(id) || graph[id].usage.age <= 2 * WINDOW) =>
+            {
                 Turn::Open
             }
             Some(Turn::Parked) if can_wait => Turn::Parked,
             _ => Turn::Now,
         };
         reads.into_iter().for_each(|id| needed[id] = needed[id].max(turn));
+        turns.push((turn, step));
+    }
+    let waits = turns.iter().filter(|it| it.0 == Turn::Parked).count() < ENOUGH_TO_SHARE;
+    let mut is_open = vec![false; graph.values.len()];
+    let (mut running, mut parked) = (Vec::new(), Vec::new());
+    for (turn, step) in turns.into_iter().rev() {
         match turn {
-            Turn::Parked => parked.push(step),
-            Turn::Open => {}
-            Turn::Now => running.push(step),
+            Turn::Parked if waits => parked.push(step),
+            _ if turn == Turn::Open || step.work.reads(graph).iter().any(|&id| is_open[id]) => {
+                step.work.writes().iter().for_each(|&id| is_open[id] = true);
+            }
+            _ => running.push(step),
         }
     }
-    running.reverse();
-    parked.reverse();
     (running, parked)
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use burn_miopen_core::ops::reduce::Reduction;
-use burn_miopen_core::{DType, Dims, Function, Layout, broadcast};
+use burn_miopen_core::{DType, Function, Layout, broadcast};
 
 use super::{Schedule, Work, compile};
 use crate::ir::{Graph, Id, Op, Options, Value};
@@ -36,7 +36,7 @@ impl Recorder {
     fn sum(&mut self, input: Id, axis: usize) -> Id {
         let mut shape = self.0[input].shape.clone();
         shape[axis] = 1;
-        self.add("sum", Op::Reduce(Reduction::Sum, Dims::from_slice(&[axis])), &[input], &shape)
+        self.add("sum", Op::Reduce(Reduction::Sum, [axis].into()), &[input], &shape)
     }
 
     fn view(&mut self, input: Id, change: impl Fn(Layout) -> Layout) -> Id {

@@ -23,4 +23,4 @@ pub use convolution::{Convolution, Direction, Geometry};
 pub use library::*;
 pub use problem::*;
 pub use runtime::*;
-pub use select::{Selection, open, select, selected};
+pub use select::{Selection, open, select};

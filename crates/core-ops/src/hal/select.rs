@@ -30,11 +30,6 @@ pub fn select(wanted: Option<PlatformKind>) -> Result<Selection> {
     }
 }
 
-/// The platform that the environment selects.
-pub fn selected() -> Result<PlatformKind> {
-    Ok(select(crate::Settings::from_env()?.platform)?.kind)
-}
-
 /// Opens a device of a platform, on the given stream or one of its own.
 pub fn open(kind: PlatformKind, index: usize, stream: Option<RawStream>) -> Result<Platform> {
     let devices = select(Some(kind))?.devices;

@@ -13,7 +13,9 @@ pub struct Device {
 }
 
 pub fn open() -> Platform {
-    hal::selected()
+    burn_miopen_core::Settings::from_env()
+        .and_then(|it| hal::select(it.platform))
+        .map(|it| it.kind)
         .and_then(|kind| hal::open(kind, 0, None))
         .unwrap_or_else(|error| panic!("{error}"))
 }

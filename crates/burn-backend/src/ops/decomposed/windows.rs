@@ -8,7 +8,7 @@ use burn_miopen_core::{AxisRange, Function, Layout};
 
 use crate::MiopenTensor;
 use crate::exec::defer;
-use crate::ir::{Op, Ranges};
+use crate::ir::{Op, Ranges, Windows};
 
 /// That assignment, as one operation with all the pending ones that it continues.
 pub(crate) fn accumulate(
@@ -44,8 +44,8 @@ fn continued(
     let (op, inputs) = sum.pending()?;
     let (first, count, known) = match op {
         Op::Accumulate(first) => (first, 1, None),
-        Op::AccumulateWindows { first, axis, step } => {
-            (first, inputs[1].dims()[0], Some((axis, step)))
+        Op::AccumulateWindows(it) => {
+            (it.first.clone(), inputs[1].dims()[0], Some((it.axis, it.step)))
         }
         _ => return None,
     };
@@ -83,7 +83,10 @@ fn continued(
         && stacked.same_steps(&slid(count));
     is_next.then(|| {
         let windows = window.viewed_as(next.view(|_| slid(count + 1)), window.dtype());
-        (Op::AccumulateWindows { first, axis, step }, [inputs[0].clone(), windows])
+        (
+            Op::AccumulateWindows(Arc::new(Windows { first, axis, step })),
+            [inputs[0].clone(), windows],
+        )
     })
 }
 

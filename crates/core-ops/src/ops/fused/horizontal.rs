@@ -89,7 +89,9 @@ impl Kind {
         for (at, name) in Program::SCALAR_NAMES[..scalars.len()].iter().enumerate() {
             launch.numbers(name, jobs.iter().map(|job| job.scalars[at]), room);
         }
-        cx.trace_note(|| format!("{} small groups like this share one launch", jobs.len()));
+        if jobs.len() > 1 {
+            cx.trace_note(|| format!("{} small groups like this share one launch", jobs.len()));
+        }
         let Some(partials) = partials else { return launch.run_blocks(cx, tiles) };
         launch.output("partials", &partials).run_blocks(cx, tiles)?;
 

@@ -8,7 +8,7 @@ mod staged;
 
 pub use horizontal::{MOST_JOBS, MOST_SHARED_ELEMENTS};
 pub use outputs::{Output, Preference};
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 pub use staged::LONGEST_HELD_LINE;
 pub(super) use staged::Tiling;
 
@@ -29,19 +29,18 @@ pub struct Job {
 
 /// Runs jobs of which none reads what another writes. Small ones share launches.
 pub fn run(cx: &mut Context, program: &Program, jobs: &[Job]) -> Result<()> {
-    if let [job] = jobs {
-        return run_alone(cx, program, job);
-    }
-    let mut kinds: Vec<(_, Vec<&Job>)> = Vec::new();
+    let has_folds = program.fold_axes().next().is_some();
+    let mut kinds: SmallVec<[(_, SmallVec<[&Job; 1]>); 1]> = SmallVec::new();
     for job in jobs {
         let kind = horizontal::Kind::of(program, job);
         match kinds.iter_mut().find(|(known, _)| kind.is_some() && *known == kind) {
             Some((_, alike)) => alike.push(job),
-            None => kinds.push((kind, vec![job])),
+            None => kinds.push((kind, smallvec![job])),
         }
     }
     kinds.iter().try_for_each(|(kind, alike)| match kind {
-        Some(kind) if alike.len() > 1 => kind.run(cx, program, alike),
+        // Also for one job, so that a step compiles nothing new when its batches are cut elsewhere.
+        Some(kind) if alike.len() > 1 || !has_folds => kind.run(cx, program, alike),
         _ => run_alone(cx, program, alike[0]),
     })
 }

@@ -44,6 +44,9 @@ impl Output {
     ) -> Result<Tensor> {
         let whole = inputs.iter().filter(|input| input.shape() == space);
         let Some(index) = &self.index else {
+            if let [_] = space {
+                return output_in(cx, (&Layout::contiguous(space), self.dtype), inputs, is_alone);
+            }
             let layout = self.preference.layout(
                 cx,
                 (space, self.dtype),

@@ -1,6 +1,7 @@
 use std::f64::consts::FRAC_PI_2;
 
 use super::*;
+use crate::DType;
 use crate::codegen::{Source, source};
 use crate::{Device, Settings};
 

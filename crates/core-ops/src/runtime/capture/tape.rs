@@ -147,7 +147,7 @@ impl Memory {
     /// Makes all that a replay writes depend on all that it reads, and on its own launches.
     pub(super) fn spread_suspicion(&mut self, own: Suspicion) {
         let inputs = self.inputs.iter().filter_map(Weak::upgrade);
-        let suspicion = inputs.fold(own, |all, input| all.join(&input.stain.get()));
+        let suspicion = inputs.fold(own, |all, input| input.stain.joined_to(all));
         self.known.retain(|_, buffer| {
             let Some(buffer) = buffer.upgrade() else { return false };
             if self.written.contains(&buffer.serial) {

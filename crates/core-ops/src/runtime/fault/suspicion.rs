@@ -1,7 +1,7 @@
 //! Which launches may have poisoned a value.
 
 use std::ops::RangeInclusive;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
@@ -42,7 +42,12 @@ impl Suspicion {
 
     /// That of whatever is computed from these tensors.
     pub fn of<'t>(tensors: impl IntoIterator<Item = &'t Tensor>) -> Self {
-        tensors.into_iter().fold(Self::default(), |all, it| all.join(&it.buffer().stain.get()))
+        tensors.into_iter().fold(Self::default(), |all, it| it.buffer().stain.joined_to(all))
+    }
+
+    /// Zero for none.
+    fn identity(&self) -> usize {
+        self.0.as_ref().map_or(0, |it| Arc::as_ptr(it).addr())
     }
 
     /// Makes it that of a tensor which has just been computed, and of all its views.
@@ -53,6 +58,9 @@ impl Suspicion {
     /// That of a value which depends on both.
     #[must_use]
     pub fn join(self, other: &Self) -> Self {
+        if self.identity() == other.identity() {
+            return self;
+        }
         // A device has one open period, so one that is seen to be open first is never the later.
         match (self.verdict(), other.verdict()) {
             (Verdict::Sound, Verdict::Sound) => return Self::default(),
@@ -64,11 +72,13 @@ impl Suspicion {
         if !Arc::ptr_eq(&own.period, &others.period) {
             return self.join(other);
         }
-        let runs = union(&own.runs, &others.runs);
-        match (runs == own.runs, runs == others.runs) {
-            (true, _) => self,
-            (_, true) => other.clone(),
-            _ => Self(Some(Arc::new(Launches { period: own.period.clone(), runs }))),
+        match () {
+            () if covers(&own.runs, &others.runs) => self,
+            () if covers(&others.runs, &own.runs) => other.clone(),
+            () => {
+                let (period, runs) = (own.period.clone(), union(&own.runs, &others.runs));
+                Self(Some(Arc::new(Launches { period, runs })))
+            }
         }
     }
 
@@ -81,6 +91,14 @@ impl Suspicion {
         let first = faults.iter().find(|(tickets, _)| is_among(tickets));
         first.map_or(Verdict::Sound, |(_, error)| Verdict::Poisoned(error))
     }
+}
+
+fn covers(outer: &[Tickets], inner: &[Tickets]) -> bool {
+    let mut outer = outer.iter().peekable();
+    inner.iter().all(|run| {
+        while outer.next_if(|it| it.end() < run.end()).is_some() {}
+        outer.peek().is_some_and(|it| it.start() <= run.start())
+    })
 }
 
 fn union(first: &[Tickets], second: &[Tickets]) -> SmallVec<[Tickets; 2]> {
@@ -105,24 +123,24 @@ fn union(first: &[Tickets], second: &[Tickets]) -> SmallVec<[Tickets; 2]> {
 /// A buffer's suspicion.
 #[derive(Default)]
 pub(crate) struct Stain {
-    /// Spares most tensors the lock.
-    is_set: AtomicBool,
+    /// That of the suspicion. It spares most reads the lock.
+    identity: AtomicUsize,
     suspicion: Mutex<Suspicion>,
 }
 
 impl Stain {
-    pub(crate) fn get(&self) -> Suspicion {
-        match self.is_set.load(Ordering::Acquire) {
-            true => self.suspicion.lock().clone(),
-            false => Suspicion::default(),
+    pub(crate) fn joined_to(&self, other: Suspicion) -> Suspicion {
+        match [0, other.identity()].contains(&self.identity.load(Ordering::Acquire)) {
+            true => other,
+            false => other.join(&self.suspicion.lock()),
         }
     }
 
     pub(crate) fn set(&self, suspicion: &Suspicion) {
-        if suspicion.0.is_some() || self.is_set.load(Ordering::Acquire) {
+        if suspicion.identity() != self.identity.load(Ordering::Acquire) {
             let mut kept = self.suspicion.lock();
             kept.clone_from(suspicion);
-            self.is_set.store(suspicion.0.is_some(), Ordering::Release);
+            self.identity.store(suspicion.identity(), Ordering::Release);
         }
     }
 }

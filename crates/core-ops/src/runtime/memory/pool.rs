@@ -3,6 +3,7 @@
 //! Requests are rounded to 512 bytes. Those up to 1 MiB share 2 MiB segments; larger ones have
 //! segments of their own, so that long-lived small tensors cannot pin big blocks. A request takes
 //! the smallest free block that fits and splits off a useful remainder. Free neighbours merge.
+//! The smallest blocks come and go by the thousand, so those wait unmerged for their like.
 //!
 //! A captured graph has an arena of its own: what it frees, it overwrites again at every replay.
 
@@ -13,6 +14,8 @@ use crate::hal::DevicePtr;
 
 const MIB: usize = 1 << 20;
 const GRANULE: usize = 512;
+/// How many sizes wait unmerged.
+const SPARE_SIZES: usize = 32;
 const SMALL_REQUEST: usize = MIB;
 const SMALL_SEGMENT: usize = 2 * MIB;
 const SHARED_REQUEST: usize = 10 * MIB;
@@ -54,6 +57,8 @@ pub(super) struct Pool {
     blocks: foldhash::HashMap<DevicePtr, Block>,
     free: BTreeSet<(Arena, Class, usize, DevicePtr)>,
     segments: BTreeMap<DevicePtr, usize>,
+    /// Blocks of the shared arena by their number of granules. They still count as taken.
+    spares: [Vec<DevicePtr>; SPARE_SIZES],
 }
 
 impl Pool {
@@ -100,6 +105,25 @@ impl Pool {
 
     /// A block for `bytes`, and its real size.
     pub(super) fn take(&mut self, wanted: usize, arena: Arena) -> Option<(DevicePtr, usize)> {
+        let bytes = wanted.next_multiple_of(GRANULE);
+        if let Some(spare) = self.spares_of(bytes, arena).and_then(Vec::pop) {
+            return Some((spare, bytes));
+        }
+        self.take_free(wanted, arena).or_else(|| {
+            self.merge_spares();
+            self.take_free(wanted, arena)
+        })
+    }
+
+    fn spares_of(&mut self, bytes: usize, arena: Arena) -> Option<&mut Vec<DevicePtr>> {
+        self.spares.get_mut(bytes / GRANULE).filter(|_| arena == Arena::SHARED)
+    }
+
+    fn merge_spares(&mut self) {
+        std::mem::take(&mut self.spares).into_iter().flatten().for_each(|it| self.merge(it));
+    }
+
+    fn take_free(&mut self, wanted: usize, arena: Arena) -> Option<(DevicePtr, usize)> {
         let (class, bytes) = (Class::of(wanted), wanted.next_multiple_of(GRANULE));
         let best = self.free.range((arena, class, bytes, 0)..).next();
         let best = best.filter(|best| (best.0, best.1) == (arena, class)).map(|best| best.3);
@@ -116,7 +140,15 @@ impl Pool {
         Some((address, block.bytes))
     }
 
-    pub(super) fn give_back(&mut self, mut address: DevicePtr) {
+    pub(super) fn give_back(&mut self, address: DevicePtr) {
+        let Block { bytes, arena, .. } = self.blocks[&address];
+        match self.spares_of(bytes, arena) {
+            Some(spares) => spares.push(address),
+            None => self.merge(address),
+        }
+    }
+
+    fn merge(&mut self, mut address: DevicePtr) {
         let mut block = self.blocks.remove(&address).expect("the block came from this pool");
         let segment = block.segment;
         let merges = |other: &Block| other.free && other.segment == segment;
@@ -138,6 +170,7 @@ impl Pool {
         &mut self,
         sizes: impl RangeBounds<usize>,
     ) -> Vec<(DevicePtr, usize, Class)> {
+        self.merge_spares();
         let blocks = &self.blocks;
         let idle = |address: &DevicePtr, bytes: &mut usize| {
             let first = &blocks[address];
