@@ -41,6 +41,8 @@ class Row(NamedTuple):
 RESNET = Case("resnet50", "train", 64, "bf16", "eager")
 UNET = Case("unet", "train", 16, "bf16", "eager")
 CONVNEXT = Case("convnext", "train", 64, "bf16", "eager")
+GPT = Case("gpt2", "train", 8, "bf16", "eager")
+ATTENTION = Case("attention", "infer", 4, "bf16", "eager")
 ROWS = [
     Row(RESNET, "eager", 1.0, "first_s"),
     Row(RESNET, "eager", 1.0, "peak_mib"),
@@ -50,13 +52,21 @@ ROWS = [
     Row(Case("mnist", "train", 64, "f32", "eager"), "eager", 0.35),
     Row(Case("vgg16", "infer", 64, "bf16", "eager"), "graph", 0.7),
     Row(Case("resnet50", "infer", 1, "bf16", "eager"), "eager", 0.35),
-    Row(Case("resnet50", "infer", 1, "bf16", "graph"), "compile", 1.0),
-    Row(Case("resnet50", "infer", 64, "bf16", "eager"), "compile", 1.0),
-    Row(RESNET, "compile", 1.0),
     Row(CONVNEXT, "graph", 1.0),
     Row(CONVNEXT, "eager", 1.0, "peak_mib"),
     Row(UNET, "eager", 1.0, "peak_mib"),
+    Row(ATTENTION, "graph", 1.6),
+    Row(ATTENTION._replace(task="backward"), "graph", 1.6),
+    Row(GPT, "graph", 1.0),
+    Row(GPT, "eager", 1.0, "reserved_mib"),
+    Row(GPT._replace(task="infer"), "graph", 1.0),
     Row(UNET, "compile", 0.9),
+    Row(RESNET, "compile", 1.0),
+    Row(Case("resnet50", "infer", 1, "bf16", "graph"), "compile", 1.0),
+    Row(Case("resnet50", "infer", 64, "bf16", "eager"), "compile", 1.0),
+    Row(CONVNEXT, "compile", 1.0),
+    # A replay takes the time of its kernels.
+    Row(Case("decode", "infer", 1, "bf16", "graph"), "compile", 0.9),
 ]
 
 
@@ -106,14 +116,16 @@ def print_tuning(backend: dict[Case, Figures], found: dict[Case, Figures]) -> No
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--program", help="a built `models` benchmark, instead of `cargo bench`")
-    program = parser.parse_args().program
+    parser.add_argument("--models", nargs="+", choices=sorted({row.case.model for row in ROWS}))
+    args = parser.parse_args()
+    rows = [row for row in ROWS if not args.models or row.case.model in args.models]
     manifest = Path(__file__).resolve().parents[1] / "Cargo.toml"
     cargo = ["cargo", "bench", "--quiet", f"--manifest-path={manifest}", "--bench=models", "--"]
 
-    cases = dict.fromkeys(row.case for row in ROWS)
+    cases = dict.fromkeys(row.case for row in rows)
     with tempfile.TemporaryDirectory() as folder:
         empty_caches(Path(folder, "ours"))
-        command = [program] if program else cargo
+        command = [args.program] if args.program else cargo
         backend = {case: ours(command, case, search="") for case in cases}
         found = {case: ours(command, case, search="find") for case in cases}
         print(f"CPU: {processor()}\n")
@@ -123,7 +135,7 @@ def main() -> None:
         # Row by row, since `torch.compile` can take minutes over the last.
         print("| Workload | Figure | Against | Ours | PyTorch | Ratio | Target |")
         print("|---" * 7 + "|")
-        for case, peer_mode, target, figure in ROWS:
+        for case, peer_mode, target, figure in rows:
             our, their = backend[case][figure], theirs(case._replace(mode=peer_mode))[figure]
             verdict = "met" if our / their <= target else "missed"
             print(f"| {' '.join(map(str, case))} | {figure} | {peer_mode} | {our} | {their} "

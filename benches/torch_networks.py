@@ -166,6 +166,7 @@ MODELS = {
     "convnext": Model(convnext, [TRAIN]),
     "gpt2": Model(Gpt, [("train", 8), ("infer", 8)], (1024,), 1024, 50304, has_images=False),
     "lstm": Model(Recurrent, [TRAIN], (128, 512), 128, 100, has_images=False),
-    "attention": Model(CausalAttention, [("infer", 4)], (16, 4096, 64), has_images=False),
+    "attention": Model(CausalAttention, [("infer", 4), ("backward", 4)], (16, 4096, 64),
+                       has_images=False),
     "decode": Model(decoder, [("infer", 1)], (1, 2048), has_images=False),
 }

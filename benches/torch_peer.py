@@ -58,7 +58,11 @@ def make_step(model_name: str, task: str, batch: int, dtype: torch.dtype, mode: 
     def infer() -> None:
         forward(x)
 
-    return train if task == "train" else infer
+    def backward() -> None:
+        torch.autograd.grad(forward(x.requires_grad_()), [x, *model.parameters()], x.detach())
+
+    steps: dict[str, Step] = {"train": train, "infer": infer, "backward": backward}
+    return steps[task]
 
 
 def captured(step: Step) -> Step:
@@ -105,6 +109,7 @@ def measure_in(layout: torch.memory_format, model: str, task: str, batch: int, d
     return {
         "ms": round(statistics.median(rounds), 3), "first_s": round(first, 1),
         "peak_mib": torch.cuda.max_memory_allocated() >> 20,
+        "reserved_mib": torch.cuda.memory_reserved() >> 20,
     }
 
 

@@ -22,6 +22,7 @@ mod builder;
 pub mod engine;
 pub mod explain;
 mod info;
+pub mod nn;
 mod seat;
 
 pub use builder::{DeviceBuilder, Layout};

@@ -29,7 +29,7 @@ fn main() {
         arg.value_parser(all.to_vec()).default_values(default)
     };
     let switch = |name: &'static str| Arg::new(name).long(name).action(ArgAction::SetTrue);
-    let (models, tasks) = (MODELS.map(|it| it.name), ["train", "infer"]);
+    let (models, tasks) = (MODELS.map(|it| it.name), ["train", "infer", "backward"]);
     let arguments = Command::new("models")
         .arg(list("models", &models, &models))
         .arg(list("tasks", &tasks, &tasks))
@@ -47,7 +47,7 @@ fn main() {
     let has = |name, value: &str| chosen(&arguments, name).any(|it| it == value);
     for model in MODELS.iter().filter(|model| has("models", model.name)) {
         for &case @ (task, batch) in model.tasks {
-            let task_name = tasks[usize::from(task == Task::Infer)];
+            let task_name = tasks[task as usize];
             if !has("tasks", task_name) || !has("batches", &batch.to_string()) {
                 continue;
             }
@@ -64,13 +64,20 @@ fn main() {
                 for mode in
                     chosen(&arguments, "modes").filter(|&it| it == "eager" || task == Task::Infer)
                 {
-                    let Figures { ms, untuned_ms, first_s, settle_s, peak_mib, launches } =
-                        measure(model, case, dtype, mode, arguments.get_flag("explain"));
+                    let Figures {
+                        ms,
+                        untuned_ms,
+                        first_s,
+                        settle_s,
+                        peak_mib,
+                        reserved_mib,
+                        launches,
+                    } = measure(model, case, dtype, mode, arguments.get_flag("explain"));
                     println!(
-                        r#"{{{keys}, "mode": "{mode}", "ms": {ms:.3}, "untuned_ms": {untuned_ms:.3}, "first_s": {first_s:.1}, "settle_s": {settle_s:.1}, "peak_mib": {peak_mib}, "launches": {launches}}}"#
+                        r#"{{{keys}, "mode": "{mode}", "ms": {ms:.3}, "untuned_ms": {untuned_ms:.3}, "first_s": {first_s:.1}, "settle_s": {settle_s:.1}, "peak_mib": {peak_mib}, "reserved_mib": {reserved_mib}, "launches": {launches}}}"#
                     );
                 }
-                if !arguments.get_flag("unchecked") {
+                if !arguments.get_flag("unchecked") && task != Task::Backward {
                     check::check(model, case, dtype);
                 }
             }
@@ -90,6 +97,7 @@ struct Figures {
     /// From the first step until every problem has had its search.
     settle_s: f64,
     peak_mib: usize,
+    reserved_mib: u64,
     /// Of a step that is not captured: generated kernels and vendor calls together.
     launches: u64,
 }
@@ -132,6 +140,7 @@ fn measure(
     };
     rounds.sort_by(f64::total_cmp);
     let peak_mib = handle.take_peak_memory() >> 20;
+    let reserved_mib = device.memory_pool_usage().expect("it has a pool").bytes_reserved >> 20;
     for fallback in handle.stats().fallbacks {
         eprintln!("{} x {}: {}", fallback.count, fallback.op, fallback.reason);
     }
@@ -149,6 +158,7 @@ fn measure(
         first_s,
         settle_s,
         peak_mib,
+        reserved_mib,
         launches,
     }
 }

@@ -14,6 +14,8 @@ use super::networks::{
 pub enum Task {
     Train,
     Infer,
+    /// The gradients of the input and the parameters, with the input as the output's.
+    Backward,
 }
 
 /// What the output for one sample is compared with.
@@ -102,7 +104,7 @@ pub const MODELS: [Model; 10] = [
         name: "attention",
         build: |device| Network::CausalAttention(CausalAttention::new(device)),
         input: [16, 4096, 64],
-        tasks: &[(Task::Infer, 4)],
+        tasks: &[(Task::Infer, 4), (Task::Backward, 4)],
         ..ADAMW
     },
     Model {
@@ -131,13 +133,14 @@ pub struct Truth {
 impl Workload {
     /// The same weights and data on every device. They are there once the device is synchronized.
     pub fn new(model: &Model, (task, batch): (Task, usize), device: &Device) -> Self {
-        let device = if task == Task::Train { device.clone().autodiff() } else { device.clone() };
+        let device = if task == Task::Infer { device.clone() } else { device.clone().autodiff() };
         device.seed(1);
         let network = (model.build)(&device);
         // Burn draws a parameter when it is first used.
         Parameters::of(&network);
         let ([channels, height, width], normal) = (model.input, Distribution::Normal(0.0, 1.0));
         let images = Tensor::random([batch, channels, height, width], normal, &device);
+        let images = if task == Task::Backward { images.require_grad() } else { images };
         let labels = |rows: usize, classes: usize| {
             Tensor::random([batch * rows], Distribution::Uniform(0.0, classes as f64), &device)
         };
@@ -171,7 +174,12 @@ impl Workload {
         let output = network.forward(self.images.clone(), &self.truth.labels);
         let Some((optimizer, rate)) = &mut self.optimizer else {
             self.network = Some(network);
-            return output.flatten(0, 1);
+            if !self.images.is_require_grad() {
+                return output.flatten(0, 1);
+            }
+            let loss =
+                (output * self.images.clone().detach().set_require_grad(false).flatten(1, 3)).sum();
+            return self.images.grad(&loss.backward()).expect("it was asked for").flatten(0, 3);
         };
         let loss = self.truth.loss(output);
         let gradients = GradientsParams::from_grads(loss.backward(), &network);

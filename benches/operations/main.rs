@@ -1,16 +1,18 @@
 //! Times single operations, one JSON line each: `host` for the CPU's share of an operation,
-//! `kernels` for each family of kernels against a copy, and `depthwise` for those layers likewise.
+//! `kernels` for each family of kernels against a copy, `depthwise` for those layers likewise, and
+//! `quantized` for products with packed weights.
 
 mod depthwise;
 #[path = "../device.rs"]
 mod device;
 mod host;
 mod kernels;
+mod quantized;
 
 use clap::{Arg, ArgAction, Command};
 
 fn main() {
-    let parts = ["host", "kernels", "depthwise"];
+    let parts = ["host", "kernels", "depthwise", "quantized"];
     let arguments = Command::new("operations")
         .arg(Arg::new("parts").num_args(1..).value_parser(parts).default_values(parts))
         .arg(Arg::new("bench").long("bench").action(ArgAction::SetTrue).hide(true))
@@ -19,6 +21,7 @@ fn main() {
         match part.as_str() {
             "host" => host::run(),
             "kernels" => kernels::run(),
+            "quantized" => quantized::run(),
             _ => depthwise::run(),
         }
     }

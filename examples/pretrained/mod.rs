@@ -1,4 +1,4 @@
-//! What `classify` and `embed` share: the device, and PyTorch's weights on it.
+//! What the pretrained examples share: the device, and PyTorch's weights on it.
 
 pub mod hub;
 

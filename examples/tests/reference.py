@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Draw the test picture, and write PyTorch's answers to `data`.
 
-Needs torch, timm and sentence-transformers, and downloads the two models.
+Needs torch, timm and sentence-transformers, and downloads the three models.
 """
 
 import json
@@ -11,6 +11,7 @@ import timm
 import torch
 from PIL import Image, ImageDraw
 from sentence_transformers import SentenceTransformer
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 DATA = Path(__file__).parent / "data"
 TEXTS = [
@@ -40,6 +41,17 @@ def rounded(values: list[float]) -> list[float]:
     return [round(value, 6) for value in values]
 
 
+def answer_logits() -> list[object]:
+    """Every 128th logit, of each of the first tokens of an answer."""
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    chat = "<|im_start|>user\nName the capital of France.<|im_end|>\n<|im_start|>assistant\n"
+    prompt = AutoTokenizer.from_pretrained(name)(chat, return_tensors="pt")
+    model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    answer = model.generate(**prompt, max_new_tokens=4, do_sample=False, output_logits=True,
+                            return_dict_in_generate=True)
+    return [rounded(logits[0, ::128].tolist()) for logits in answer.logits]
+
+
 def main() -> None:
     image = traffic_light()
     image.save(DATA / "traffic-light.png", optimize=True)
@@ -51,6 +63,7 @@ def main() -> None:
     minilm = SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2", device="cpu")
     write("texts.jsonl", list(TEXTS))
     write("vectors.jsonl", [rounded(vector.tolist()) for vector in minilm.encode(TEXTS)])
+    write("answer.jsonl", answer_logits())
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ mod harness;
 #[allow(dead_code, reason = "the emulated tests use the rest")]
 mod layers;
 
+mod attention;
 mod batch_norm;
 mod capture;
 mod compact;
@@ -14,6 +15,7 @@ mod device;
 mod elementwise;
 mod endurance;
 mod engines;
+mod epilogues;
 mod example;
 mod explain;
 mod field_cases;

@@ -1,4 +1,5 @@
 use burn::tensor::{DType, Tensor};
+use burn_miopen::explain;
 use proptest::prelude::*;
 
 use crate::harness::*;
@@ -56,4 +57,31 @@ fn a_sum_of_no_terms_is_zero() {
     let device = miopen();
     let product = Tensor::<2>::ones([2, 0], &device).matmul(Tensor::ones([0, 3], &device));
     assert_eq!(numbers(&product.into_data()), [0.0; 6]);
+}
+
+#[test]
+fn a_repeated_operand_is_never_copied_whichever_axes_it_repeats_on() {
+    let cases = [
+        ([1, 40, 3, 1, 32], [1, 1, 3, 32, 24]),
+        ([20, 1, 3, 5, 32], [1, 18, 3, 32, 24]),
+        ([1, 3, 1, 24, 32], [18, 3, 2, 32, 2]),
+    ];
+    for (shapes, view) in cases.into_iter().zip([View::Packed, View::Stepped, View::Transposed]) {
+        let operands = |source: &mut Source| {
+            [shapes.0, shapes.1].map(|it| source.viewed(view).float(it, DType::F32))
+        };
+        let device = private(untuned);
+        agree_on(&device, |source| {
+            let [lhs, rhs] = operands(source);
+            read![lhs.matmul(rhs)]
+        });
+        let [lhs, rhs] = operands(&mut Source::new(device.clone()));
+        device.sync().unwrap();
+        let (product, explanation) = explain(&device, || lhs.clone().matmul(rhs.clone())).unwrap();
+        let sizes = [lhs, rhs, product].map(|it| it.shape().num_elements());
+        assert!(
+            explanation.values().iter().all(|it| sizes.contains(&it.shape.iter().product())),
+            "{explanation}"
+        );
+    }
 }

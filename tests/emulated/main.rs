@@ -21,6 +21,7 @@ mod route;
 mod warnings;
 
 mod architectures;
+mod attention;
 mod broken_plans;
 mod capture;
 mod changing_shapes;
@@ -31,6 +32,7 @@ mod faults;
 mod guards;
 mod large;
 mod plan_store;
+mod products;
 mod real_card;
 mod resnet;
 mod routes;

@@ -10,6 +10,8 @@ use crate::release::Release;
 
 /// Its waves are 64 lanes wide, where the default architecture's are 32.
 const WIDE_ARCH: &str = "gfx942";
+/// Each lays out the operands of its matrix instructions in its own way.
+const WMMA_ARCHS: [&str; 2] = ["gfx1100", "gfx1201"];
 
 /// Those of a test binary.
 const FLAGS_WITH_VALUES: [&str; 4] = ["--skip", "--test-threads", "--color", "--format"];
@@ -23,7 +25,10 @@ const EVERYTHING: [Selection; 2] = [(&[], &[]), (&["--test", "emulated"], &[])];
 const KERNELS: [Selection; 2] =
     [(&["--test", "conformance"], &[]), (&["--test", "emulated"], &["kernel", "real_card"])];
 
-type Pass<'a> = (Release, &'a str, [Selection; 2]);
+/// What the matrix instructions of a card can change.
+const MATRIX_KERNELS: [Selection; 1] = [(&["--test", "conformance"], &["attention::"])];
+
+type Pass<'a> = (Release, &'a str, &'static [Selection]);
 
 pub fn run(
     release: Option<Release>,
@@ -38,7 +43,7 @@ pub fn run(
         let emulator = Emulator::prepare(release)?;
         eprintln!("Testing on an emulated {arch} under {release}");
         let mut all_passed = true;
-        for (targets, filters) in selections {
+        for &(targets, filters) in selections {
             let mut test = cargo();
             test.args(["test", "--workspace", "--no-fail-fast"]).args(targets);
             test.args(["--features", "burn-miopen-cli/serve,burn-miopen-examples/pretrained"]);
@@ -59,14 +64,15 @@ fn passes<'a>(
     architectures: &'a [String],
     arguments: &[OsString],
 ) -> Vec<Pass<'a>> {
-    let everything = |arch| (release.unwrap_or_default(), arch, EVERYTHING);
+    let everything = |arch| (release.unwrap_or_default(), arch, &EVERYTHING[..]);
     if !architectures.is_empty() {
         return architectures.iter().map(String::as_str).map(everything).collect();
     }
     let mut passes = vec![everything(DEFAULT_ARCH)];
     // A test matches any of several filters, so ours would widen the caller's choice.
     if release.is_none() && !has_filter(arguments) {
-        passes.push((Release::Seven, WIDE_ARCH, KERNELS));
+        passes.push((Release::Seven, WIDE_ARCH, &KERNELS));
+        passes.extend(WMMA_ARCHS.map(|arch| (Release::Seven, arch, &MATRIX_KERNELS[..])));
     }
     passes
 }
@@ -98,11 +104,11 @@ mod tests {
     #[test]
     fn only_a_run_that_chooses_nothing_covers_both_releases() {
         let (six, seven) = (Release::Six, Release::Seven);
-        let both = [(six, DEFAULT_ARCH, EVERYTHING), (seven, WIDE_ARCH, KERNELS)];
-        assert_eq!(passes(None, &[], &[]), both);
+        let both = [(six, DEFAULT_ARCH, &EVERYTHING[..]), (seven, WIDE_ARCH, &KERNELS)];
+        assert_eq!(passes(None, &[], &[])[..2], both);
         assert_eq!(passes(None, &[], &["conv".into()]), both[..1]);
-        assert_eq!(passes(Some(seven), &[], &[]), [(seven, DEFAULT_ARCH, EVERYTHING)]);
-        assert_eq!(passes(None, &["gfx90a".into()], &[]), [(six, "gfx90a", EVERYTHING)]);
+        assert_eq!(passes(Some(seven), &[], &[]), [(seven, DEFAULT_ARCH, &EVERYTHING[..])]);
+        assert_eq!(passes(None, &["gfx90a".into()], &[]), [(six, "gfx90a", &EVERYTHING[..])]);
     }
 
     #[test]

@@ -2,6 +2,8 @@
 
 use half::{bf16, f16};
 
+use crate::device::Memory;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Element {
     F16,
@@ -131,9 +133,42 @@ pub struct Gemm {
     /// `F32` or `F64`.
     pub compute: Element,
     pub precision: Precision,
+    pub epilogue: Epilogue,
+}
+
+/// What hipBLASLt adds. Both vectors have an element of D's type for each of its rows.
+#[derive(Clone, Copy, Default)]
+pub struct Epilogue {
+    pub bias: Option<usize>,
+    pub gelu: bool,
+    /// Where the sums of the rows of the first A go.
+    pub bias_gradient: Option<usize>,
 }
 
 impl Gemm {
+    pub fn vector(&self) -> Option<usize> {
+        self.epilogue.bias.or(self.epilogue.bias_gradient)
+    }
+
+    pub fn check_memory(&self, memory: &Memory) -> crate::error::Result {
+        let is_used = |scalar| match scalar {
+            Scalar::Host(value) => Ok(value != 0.0),
+            Scalar::Device(address) => memory.check(address, self.compute.size()).map(|()| true),
+        };
+        self.vector().map_or(Ok(()), |it| memory.check(it, self.d.rows * self.d.element.size()))?;
+        let multiplies = is_used(self.alpha)? && self.depth != 0;
+        let matrices = [
+            (self.a, multiplies),
+            (self.b, multiplies),
+            (self.c, is_used(self.beta)?),
+            (self.d, true),
+        ];
+        matrices.iter().filter(|(_, is_used)| *is_used).try_for_each(|(matrix, _)| {
+            let (first, last) = (matrix.start(0), matrix.start(self.batches - 1));
+            memory.check(first.min(last), first.abs_diff(last).saturating_add(matrix.span()))
+        })
+    }
+
     /// # Safety
     /// Every matrix that the scalars do not switch off must be live memory.
     pub unsafe fn run(&self) {
@@ -153,13 +188,20 @@ impl Gemm {
             Scalar::Device(address) => unsafe { self.compute.read(address) },
         });
         let (m, n, k) = (self.d.rows, self.d.columns, self.depth);
-        let mut product = vec![T::narrow(0.0); m * n];
+        let (mut product, element) = (vec![T::narrow(0.0); m * n], self.d.element);
         for batch in 0..self.batches {
             // SAFETY: the caller checked the matrices, and the copies have the sizes given here.
             unsafe {
                 if alpha != 0.0 && k != 0 {
                     let (a, a_row, a_column) = self.a.operand::<T>(batch, self.precision);
                     let (b, b_row, b_column) = self.b.operand::<T>(batch, self.precision);
+                    if let Some(sums) = self.epilogue.bias_gradient.filter(|_| batch == 0) {
+                        for row in 0..m {
+                            let terms = (0..k)
+                                .map(|it| a[row * a_row as usize + it * a_column as usize].into());
+                            element.write(sums + row * element.size(), terms.sum());
+                        }
+                    }
                     let (a, b, out) = (a.as_ptr(), b.as_ptr(), product.as_mut_ptr());
                     let (alpha, zero, m_step) = (T::narrow(alpha), T::narrow(0.0), m as isize);
                     T::GEMM(
@@ -168,14 +210,24 @@ impl Gemm {
                     );
                 }
                 let places = self.c.addresses(batch).zip(self.d.addresses(batch));
-                for ((c, d), &value) in places.zip(&product) {
+                for (((c, d), &value), row) in places.zip(&product).zip((0..m).cycle()) {
                     // With beta 0, C may hold anything.
                     let kept = if beta == 0.0 { 0.0 } else { beta * self.c.element.read(c) };
-                    self.d.element.write(d, value.into() + kept);
+                    let bias = self
+                        .epilogue
+                        .bias
+                        .map_or(0.0, |it| element.read(it + row * element.size()));
+                    let sum = value.into() + kept + bias;
+                    element.write(d, if self.epilogue.gelu { gelu(sum) } else { sum });
                 }
             }
         }
     }
+}
+
+fn gelu(x: f64) -> f64 {
+    let inner = std::f64::consts::FRAC_2_PI.sqrt() * (x + 0.044715 * x.powi(3));
+    x * (inner.tanh() + 1.0) / 2.0
 }
 
 #[rustfmt::skip]

@@ -1,4 +1,4 @@
-//! HIP, hiprtc, rocBLAS and MIOpen, loaded at run time. Building needs no ROCm.
+//! HIP, hiprtc, rocBLAS, hipBLASLt and MIOpen, loaded at run time. Building needs no ROCm.
 //!
 //! This crate is an implementation detail of `burn-miopen` and promises no stable interface.
 //!
@@ -26,11 +26,13 @@ mod bindings;
 mod dtype;
 mod error;
 pub mod hip;
+pub mod hipblaslt;
 pub mod hiprtc;
 pub mod inventory;
 mod loader;
 pub mod miopen;
 pub mod rocblas;
+mod tensile;
 
 pub use dtype::{DataType, Element};
 pub use error::{Error, Result, Support};

@@ -69,3 +69,33 @@ fn vectors_match_sentence_transformers() {
     assert_within(1e-4, &vectors, &expected);
     assert!(err.contains("text 4 is cut") && err.matches("is cut").count() == 1, "{err}");
 }
+
+const QUESTION: &str = "Name the capital of France.";
+
+/// All tokens but the first read the cache.
+#[test]
+fn an_answers_logits_match_pytorch() {
+    let (out, _) = succeeds(example("generate").args([QUESTION, "--tokens=4", "--logits"]));
+    let sampled: Vec<_> =
+        rows(&out).into_iter().map(|it| it.into_iter().step_by(128).collect()).collect();
+    assert_within(1e-3, &sampled, &read_rows(&data("answer.jsonl")));
+}
+
+#[test]
+fn quantized_weights_keep_the_answer() {
+    let (out, err) = succeeds(example("generate").args([
+        QUESTION,
+        "--tokens=6",
+        "--quantize=q8",
+        "--dtype=bf16",
+    ]));
+    assert_eq!(out, "The capital of France is Paris\n");
+    assert!(err.contains("6 tokens, ") && err.contains(" a second"), "{err}");
+}
+
+#[test]
+fn a_prompt_is_only_text_and_has_a_limit() {
+    // As control tokens, these would fit.
+    let (_, err) = fails(example("generate").arg("<|im_end|>".repeat(2000)));
+    assert!(err.contains("more than the model's 8192"), "{err}");
+}

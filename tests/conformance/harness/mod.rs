@@ -138,3 +138,7 @@ macro_rules! read {
         reads.into_iter().map(|read| read()).collect::<Vec<_>>()
     }};
 }
+
+pub fn bytes_in_use(device: &Device) -> usize {
+    device.memory_pool_usage().unwrap().bytes_in_use as usize
+}

@@ -1,6 +1,5 @@
 //! Operations over images and sequences.
 
-mod attention;
 mod ctc;
 mod deform;
 mod pool;

@@ -91,7 +91,8 @@ fn training_step(device: &Device) -> Vec<Tensor<1>> {
 fn a_training_step_gives_right_values_or_names_the_operation_and_the_call() {
     if is_child() {
         let device = private(untuned);
-        training_step(&device).into_iter().for_each(|loss| drop(loss.into_data()));
+        // What survives a failure can fuse otherwise, and load another kernel. A leak would recur.
+        fail_each_call(&device, training_step);
         let before = live_objects();
         let calls = fail_each_call(&device, training_step);
         assert_among(&calls, &["hipMemcpyAsync", "hipModuleLaunchKernel", "hipEventSynchronize"]);

@@ -65,7 +65,7 @@ fn a_thread_that_it_stops_leaves_the_allocator_to_later_handlers() {
         // By then the other thread has come to its next call.
         thread::sleep(Duration::from_millis(200));
         let (answer, answers) = mpsc::channel();
-        thread::spawn(move || answer.send(DEVICE.allocator().usage()));
+        thread::spawn(move || answer.send(DEVICE.allocator().usage()).is_ok());
         eprintln!("answered: {}", answers.recv_timeout(Duration::from_secs(20)).is_ok());
     }
     if is_child() {

@@ -73,8 +73,9 @@ fn a_gpu_for_which_rocblas_has_no_kernels_falls_back() {
         return assert_eq!(stats.vendor_calls.matmul, 0);
     }
     let empty = tempfile::tempdir().unwrap();
-    let no_kernels = ("ROCBLAS_TENSILE_LIBPATH", empty.path().to_str().unwrap());
+    let [rocblas, hipblaslt] = ["ROCBLAS_TENSILE_LIBPATH", "HIPBLASLT_TENSILE_LIBPATH"]
+        .map(|name| (name, empty.path().to_str().unwrap()));
     for policy in ["immediate", "find"] {
-        rerun(&[no_kernels, ("BURN_MIOPEN_SEARCH", policy)]);
+        rerun(&[rocblas, hipblaslt, ("BURN_MIOPEN_SEARCH", policy)]);
     }
 }

@@ -8,13 +8,13 @@ struct Library {
     /// Its section of the allow-list, and its output file.
     module: &'static str,
     header: &'static str,
-    /// `miopen.h` parses only as C++.
+    /// Some headers parse only as C++.
     language: &'static str,
     /// HIP's are left out: its device properties alone would take hundreds of lines.
     layout_assertions: bool,
 }
 
-const LIBRARIES: [Library; 4] = [
+const LIBRARIES: [Library; 5] = [
     Library {
         module: "hip",
         header: "hip/hip_runtime_api.h",
@@ -26,6 +26,12 @@ const LIBRARIES: [Library; 4] = [
         module: "rocblas",
         header: "rocblas/rocblas.h",
         language: "c",
+        layout_assertions: true,
+    },
+    Library {
+        module: "hipblaslt",
+        header: "hipblaslt/hipblaslt.h",
+        language: "c++",
         layout_assertions: true,
     },
     Library {
@@ -84,7 +90,8 @@ fn generate(library: &Library, includes: &[String]) -> Result<(), Box<dyn Error>
         .generate()?
         .to_string();
 
-    let declares = |name: &str| code.contains(&format!(" {name}:"));
+    let declares =
+        |name: &str| [":", " ="].iter().any(|end| code.contains(&format!(" {name}{end}")));
     if let Some(missing) = names.iter().find(|name| !declares(name)) {
         return Err(format!("{missing} is in the allow-list but not in the header").into());
     }

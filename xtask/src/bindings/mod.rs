@@ -11,15 +11,18 @@ use crate::process::{cargo, output, target_folder, workspace};
 use crate::sysroot::Sysroot;
 
 /// Each file in `crates/ffi/src/bindings`, and its header.
-const LIBRARIES: [(&str, &str); 4] = [
+const LIBRARIES: [(&str, &str); 5] = [
     ("hip", "hip/hip_runtime_api.h"),
     ("hiprtc", "hip/hiprtc.h"),
     ("rocblas", "rocblas/rocblas.h"),
+    ("hipblaslt", "hipblaslt/hipblaslt.h"),
     ("miopen", "miopen/miopen.h"),
 ];
 
 fn debian() -> Result<Sysroot> {
-    Sysroot::prepare(&["librocblas-dev".into()])
+    Sysroot::prepare(
+        &["librocblas-dev", "libhipblaslt-dev", "libhipblas-common-dev"].map(String::from),
+    )
 }
 
 /// Rewrites `crates/ffi/src/bindings` from the headers in `includes`, or else from Debian's. The

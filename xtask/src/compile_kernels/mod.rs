@@ -23,19 +23,15 @@ const OLDER_SAMPLE: [&str; 3] = ["gfx90a", "gfx1030", "gfx1100"];
 /// Kernels per worker process. hiprtc compiles one program at a time.
 const BATCH: usize = 32;
 
+/// A kernel that multiplies tiles is sized for the card that generated it, which stands for its like.
+const TILE_FAMILIES: [(&str, &[&str]); 4] = [
+    (DEFAULT_ARCH, &["gfx1030"]),
+    ("gfx942", &["gfx90a", "gfx942", "gfx950"]),
+    ("gfx1100", &["gfx1100", "gfx1151"]),
+    ("gfx1201", &["gfx1201"]),
+];
+
 pub fn run(release: Option<Release>, folder: Option<&PathBuf>, all: bool) -> Result<()> {
-    let folder = match folder {
-        Some(folder) => folder.clone(),
-        None => Emulator::prepare(release.unwrap_or_default())?
-            .kernel_cache(DEFAULT_ARCH)
-            .join("kernels"),
-    };
-    let mut kernels = list(&folder).with_context(|| format!("cannot read {}", folder.display()))?;
-    let found = kernels.len();
-    ensure!(found > 0, "no *.hip files in {}", folder.display());
-    if !all {
-        kernels = sample::cross_section(&kernels)?;
-    }
     let targets = match release {
         Some(release) => vec![(release, release.architectures())],
         None if all => Release::ALL.map(|release| (release, release.architectures())).into(),
@@ -45,10 +41,42 @@ pub fn run(release: Option<Release>, folder: Option<&PathBuf>, all: bool) -> Res
             vec![(Release::Six, OLDER_SAMPLE.into()), (Release::Seven, others)]
         }
     };
-    for (release, architectures) in targets {
-        let (chosen, names) = (kernels.len(), architectures.join(", "));
-        eprintln!("Compiling {chosen} of {found} kernels under {release} for {names}");
-        compile(release, &architectures, &kernels)?;
+    let compile_for = |cards: Option<&[&str]>, folder: &Path, kernels: Vec<PathBuf>| {
+        let found = kernels.len();
+        ensure!(
+            found > 0,
+            "no such kernels in {}: run `cargo xtask test-miopen`",
+            folder.display()
+        );
+        let kernels = if all { kernels } else { sample::cross_section(&kernels)? };
+        for (turn, (release, mut architectures)) in targets.clone().into_iter().enumerate() {
+            // Each release has cards of both kinds, so they share out a sample that is for all cards.
+            let turns = if all || cards.is_some() { 1 } else { targets.len() };
+            let kernels: Vec<_> =
+                kernels.iter().skip(turn % turns).step_by(turns).cloned().collect();
+            architectures.retain(|arch| cards.is_none_or(|it| it.contains(arch)));
+            if !architectures.is_empty() {
+                let (chosen, names) = (kernels.len(), architectures.join(", "));
+                eprintln!("Compiling {chosen} of {found} kernels under {release} for {names}");
+                compile(release, &architectures, &kernels)?;
+            }
+        }
+        Ok(())
+    };
+    if let Some(folder) = folder {
+        compile_for(None, folder, list(folder, |_| true)?)?;
+    } else {
+        let has_tiles = |source: &str| source.contains("#define MULTIPLY_TILES");
+        let cache = |release, arch| {
+            anyhow::Ok(Emulator::prepare(release)?.kernel_cache(arch).join("kernels"))
+        };
+        let usual = cache(release.unwrap_or_default(), DEFAULT_ARCH)?;
+        compile_for(None, &usual, list(&usual, |it| !has_tiles(it))?)?;
+        for (arch, cards) in TILE_FAMILIES {
+            let folder =
+                if arch == DEFAULT_ARCH { usual.clone() } else { cache(Release::NEWEST, arch)? };
+            compile_for(Some(cards), &folder, list(&folder, has_tiles)?)?;
+        }
     }
     eprintln!("All of them compile, and use no scratch memory");
     Ok(())
@@ -95,12 +123,17 @@ fn compile(release: Release, architectures: &[&str], kernels: &[PathBuf]) -> Res
     Ok(())
 }
 
-fn list(folder: &Path) -> Result<Vec<PathBuf>> {
-    let paths = fs::read_dir(folder)?.map(|entry| Ok(entry?.path()));
+fn list(folder: &Path, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<PathBuf>> {
+    let entries =
+        fs::read_dir(folder).with_context(|| format!("cannot read {}", folder.display()))?;
+    let paths = entries.map(|entry| Ok(entry?.path()));
     let mut paths = paths.collect::<Result<Vec<_>>>()?;
     paths.retain(|path| path.extension().is_some_and(|extension| extension == "hip"));
     // A test that moves tensors between platforms leaves the CPU's kernels in the same cache.
-    paths.retain(|path| !fs::read_to_string(path).is_ok_and(|it| it.contains("#define ON_HOST 1")));
+    paths.retain(|path| {
+        !fs::read_to_string(path)
+            .is_ok_and(|it| it.contains("#define ON_HOST 1") || !is_wanted(&it))
+    });
     paths.sort();
     Ok(paths)
 }

@@ -20,12 +20,13 @@ use apt::Apt;
 const BASE: [&str; 3] = ["libmiopen1", "libmiopen-dev", "libamdhip64-dev"];
 
 /// Dependencies that are not followed, by the start of their names. They can still be asked for.
-const LEFT_OUT: [&str; 21] = [
+const LEFT_OUT: [&str; 22] = [
     // Unpacked once for all releases.
     databases::PACKAGE,
     // The emulator takes their place.
     "libamdhip64-",
     "librocblas",
+    "libhipblaslt",
     "libhiprtc",
     "libamd-comgr",
     "libhsa-",

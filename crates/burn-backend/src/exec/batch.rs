@@ -1,6 +1,7 @@
 //! Running a queue's pending work.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use burn_miopen_core::DType;
 use burn_miopen_core::ops::convolution::fuses_residuals;
@@ -57,6 +58,8 @@ fn run_batch(
         fuses: device.settings().fusion,
         fuses_residuals: [DType::F32, DType::F16, DType::BF16]
             .map(|it| fuses_residuals(device, it)),
+        fuses_products: device.capabilities().has_product_epilogues
+            && !device.settings().plans.deterministic,
         is_capturing: snapshot.queues.iter().any(|it| executor.watch.is_capturing(it)),
         may_wait: !is_all,
     };
@@ -65,7 +68,9 @@ fn run_batch(
 
     let _turn = (executor.live_threads() > 1 && snapshot.queues.len() == 1)
         .then(|| executor.turns.take(cx, queue));
-    if !is_all && wanted.is_none() {
+    // The batch that ends a long stretch finds the launch thread awake, and perhaps still busy.
+    let runs_by_itself = !is_all && wanted.is_none();
+    if queue.ran_by_itself.swap(runs_by_itself, Relaxed) || runs_by_itself {
         cx.defer_launches();
     }
     Walk::new(&schedule, snapshot).run(cx);

@@ -25,6 +25,7 @@ pub(super) fn run(
             reduced.reshaped(&value.shape).expect("only unit axes differ")
         }
         Op::Matmul => matmul::matmul(cx, &inputs[0], &inputs[1])?,
+        Op::FusedMatmul(epilogue) => return vendor::run_product(cx, *epilogue, &inputs, scalars),
         Op::Convolution(geometry, direction) => {
             convolution::convolve(cx, geometry, *direction, [&inputs[0], &inputs[1]])?
         }

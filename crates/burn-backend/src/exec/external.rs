@@ -1,10 +1,9 @@
 //! Running the operations into which no pass looks.
 
-use burn_miopen_core::hal::Real;
-use burn_miopen_core::ops::attention::Attention;
+use burn_miopen_core::ops::attention::{Attention, Scoring};
 use burn_miopen_core::ops::ctc::Ctc;
 use burn_miopen_core::ops::deform::Deformable;
-use burn_miopen_core::ops::quantize::{self, Scaling};
+use burn_miopen_core::ops::quantize::{self, PackedMatrix, Scaling};
 use burn_miopen_core::ops::random::{self, Generator, Sampler};
 use burn_miopen_core::ops::{
     arange, batch_norm, compact, convolution, copy, pool, reduce, resample, scan, softmax, sort,
@@ -12,7 +11,7 @@ use burn_miopen_core::ops::{
 use burn_miopen_core::{Context, DType, Number, Result, Tensor, Tensors};
 use smallvec::smallvec;
 
-use crate::ir::{Deformation, External};
+use crate::ir::{Blocks, Deformation, External};
 
 /// `shape` and `dtype` are those of the first result.
 pub(super) fn run(
@@ -86,17 +85,16 @@ pub(super) fn run(
         External::DeformGradient(deformation) => {
             return deformable(deformation, inputs).backward(cx, &inputs[inputs.len() - 1]);
         }
-        External::Attention { is_masked, is_biased, is_causal, scale, softcap } => Attention {
-            query: &inputs[0],
-            key: &inputs[1],
-            value: &inputs[2],
-            mask: inputs.get(3).filter(|_| is_masked),
-            bias: inputs.last().filter(|_| is_biased),
-            scale: scale.get(),
-            softcap: softcap.map(Real::get),
-            causal: is_causal,
+        External::Attention(scoring) | External::SavingAttention(scoring) => {
+            let (output, statistics) = attention(scoring, inputs, scalars).run(cx)?;
+            return Ok([output].into_iter().chain(statistics).collect());
         }
-        .run(cx),
+        External::AttentionGradient(scoring) => {
+            let [.., output, statistics, grad] = inputs else { unreachable!("they come last") };
+            return attention(scoring, inputs, scalars)
+                .gradients(cx, [output, statistics], grad)
+                .map(Tensors::from_iter);
+        }
         External::Ctc { blank } => ctc(inputs, blank).loss(cx),
         External::CtcGradient { blank } => ctc(inputs, blank).gradient(cx, &inputs[4]),
         External::RunningCounts => compact::running_counts(cx, &inputs[0], dtype),
@@ -109,12 +107,40 @@ pub(super) fn run(
             &scaling(block),
             range.map(|it| it.get() as f32).into(),
         ),
-        External::Dequantize { ref block } => {
-            quantize::dequantize(cx, &inputs[0], &scaling(block), dtype)
+        External::Dequantize(Blocks { packing, ref extents }) => {
+            let values = packing.unpack(cx, &inputs[0], shape)?;
+            quantize::dequantize(cx, &values, &scaling(extents), dtype)
         }
+        External::PackedMatmul(Blocks { packing, ref extents }) => {
+            let scaling = Scaling { block: extents, scales: &inputs[2], global: inputs.get(3) };
+            PackedMatrix {
+                bytes: &inputs[1],
+                packing,
+                shape: [inputs[0].shape()[1], shape[1]],
+                scaling,
+            }
+            .multiply(cx, &inputs[0])
+        }
+        External::Pack(packing) => packing.pack(cx, &inputs[0]),
+        External::Unpack(packing) => packing.unpack(cx, &inputs[0], shape),
         External::RoundScales(format) => quantize::round_scales(cx, &inputs[0], format, shape),
     };
     Ok(smallvec![result?])
+}
+
+fn attention<'a>(scoring: Scoring, inputs: &'a [Tensor], scalars: &[Number]) -> Attention<'a> {
+    let ([query, key, value], (masks, rest)) =
+        ([0, 1, 2].map(|at| &inputs[at]), inputs[3..].split_at(scoring.masks));
+    let draws = scalars.try_into().map_or(Generator::new(0), Generator::from_words);
+    Attention {
+        query,
+        key,
+        value,
+        masks,
+        bias: rest.first().filter(|_| scoring.is_biased),
+        draws,
+        scoring,
+    }
 }
 
 fn ctc(inputs: &[Tensor], blank: usize) -> Ctc<'_> {

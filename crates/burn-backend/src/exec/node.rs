@@ -1,6 +1,6 @@
 //! A value in the deferred graph.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
 use burn_backend::{DType, Shape};
@@ -27,6 +27,8 @@ pub(crate) struct Node {
     pub(crate) origin: OnceLock<Origin>,
     /// Whether `slice_assign` has been given it to update.
     pub(crate) is_update_target: AtomicBool,
+    /// Zero unless it is [dormant](super::dormant).
+    pub(super) dormancy: AtomicU8,
     /// Its place in the last batch that gathered it. Only the holder of the context uses this.
     pub(super) place: AtomicUsize,
 }
@@ -95,7 +97,7 @@ impl Node {
     }
 
     pub(super) fn was_skipped(&self) -> bool {
-        matches!(&*self.state.lock(), State::Pending(pending) if pending.was_skipped)
+        matches!(&*self.state.lock(), State::Pending(pending) if pending.was_skipped || self.is_dormant())
     }
 
     /// The memory that nothing but this node keeps alive.
@@ -150,6 +152,7 @@ impl Node {
 
     /// Lets go of its inputs, so that those which nothing else holds can be overwritten.
     pub(super) fn start(&self) {
+        self.dormancy.store(0, Ordering::Relaxed);
         let before = std::mem::replace(&mut *self.state.lock(), State::Running);
         assert!(
             matches!(before, State::Pending(_)),

@@ -5,10 +5,12 @@
 
 use std::sync::{Arc, Weak};
 
-use burn_miopen_core::Winner;
 use burn_miopen_core::ops::batch_norm::Saved;
 use burn_miopen_core::ops::pool::Window;
+use burn_miopen_core::{Number, Winner};
 
+use burn_miopen_core::ops::attention::Scoring;
+use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use super::Node;
@@ -23,6 +25,8 @@ pub(crate) enum Origin {
     ReluGradient(Arc<Norm>),
     /// The positions of the extremes of some lines.
     Extremes,
+    /// The extremes at these positions.
+    FoundAt(Weak<Node>),
     /// The positions that won this window, over an image of this size. They need no check.
     Winners(Box<(Window, [usize; 2])>),
     /// With the [run of a capture](super::script::Script::run) that made it.
@@ -31,6 +35,10 @@ pub(crate) enum Origin {
     GridColumn,
     /// This, rounded to a half type.
     Coordinate(MiopenTensor),
+    /// This, with the last two of four axes swapped.
+    Transposed(Weak<Node>),
+    /// The products of queries and keys for which a fused attention stands.
+    Scores(Option<Arc<Attended>>),
 }
 
 /// Values that the host knows.
@@ -40,6 +48,35 @@ pub(crate) enum Contents {
     Counting,
     /// A weight whose filters each have a one at the next tap.
     OneHotTaps,
+}
+
+/// Attention under autodiff, and the pieces from which Burn will build its gradient.
+pub(crate) struct Attended {
+    pub(crate) scoring: Scoring,
+    /// Those of the gradient's operation, but for the last.
+    pub(crate) operands: Vec<MiopenTensor>,
+    pub(crate) draws: SmallVec<[Number; 1]>,
+    pub(crate) pieces: Pieces,
+    /// The output's gradient, and those of the queries, keys and values that are yet to be asked for.
+    pub(crate) gradients: Mutex<(Weak<Node>, [Option<MiopenTensor>; 3])>,
+}
+
+#[derive(Default)]
+pub(crate) struct Pieces {
+    pub(crate) turned_keys: Weak<Node>,
+    /// The factor by which the scores' gradient is scaled last, if there is one.
+    pub(crate) scale: Option<f64>,
+    /// What `tanh` is taken of.
+    pub(crate) uncapped: Weak<Node>,
+    /// From the first that is applied, the causal one among them.
+    pub(crate) masks: Vec<Weak<Node>>,
+    pub(crate) shifted: Weak<Node>,
+    pub(crate) exponentials: Weak<Node>,
+    pub(crate) totals: Weak<Node>,
+    /// Where the totals are clamped, if they are.
+    pub(crate) clamped: Option<Weak<Node>>,
+    pub(crate) kept: Weak<Node>,
+    pub(crate) weights: Weak<Node>,
 }
 
 /// A training norm.
@@ -79,7 +116,19 @@ impl MiopenTensor {
         ))
     }
 
-    fn is(&self, known: &Weak<Node>) -> bool {
+    pub(crate) fn scalars(&self) -> SmallVec<[Number; 1]> {
+        match &*self.node.state.lock() {
+            State::Pending(pending) => pending.scalars.clone(),
+            _ => SmallVec::new(),
+        }
+    }
+
+    /// Enough to know it again.
+    pub(crate) fn identity(&self) -> Weak<Node> {
+        Arc::downgrade(&self.node)
+    }
+
+    pub(crate) fn is(&self, known: &Weak<Node>) -> bool {
         known.as_ptr() == Arc::as_ptr(&self.node)
     }
 }

@@ -41,6 +41,8 @@ pub(crate) struct Queue {
     pub(crate) script: Script,
     /// The first failure to run an operation that nobody has been told of.
     failure: Mutex<Option<Error>>,
+    /// Whether nobody was waiting for its last batch.
+    pub(super) ran_by_itself: AtomicBool,
     /// Whether its thread has ended. A new thread may then take it over.
     orphaned: AtomicBool,
     /// The serial numbers of the buffers that were made between its last two syncs.
@@ -114,7 +116,13 @@ impl Queue {
         let mut waiting = self.waiting.lock();
         waiting.since_batch = Growth::default();
         let mut alive = Vec::with_capacity(waiting.nodes.len());
-        alive.extend(waiting.nodes.drain(..).filter_map(|node| node.upgrade()));
+        alive.extend(
+            waiting
+                .nodes
+                .drain(..)
+                .filter_map(|node| node.upgrade())
+                .filter(|node| !node.is_dormant()),
+        );
         (alive, waiting.next_position)
     }
 

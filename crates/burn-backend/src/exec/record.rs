@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::batch::{Extent, run_queue};
 use super::node::{Inputs, Pending, State};
 use super::queue::CALL_EFFORT;
-use super::{Executor, Node, Queue};
+use super::{Executor, Node, Queue, dormant};
 use crate::MiopenTensor;
 use crate::ir::Op;
 
@@ -42,8 +42,14 @@ pub(crate) fn defer_parts<
     inputs: I,
     results: R,
 ) -> impl FnMut() -> MiopenTensor + use<R, I, O> {
-    let results: SmallVec<[_; 8]> = results.into_iter().collect();
-    let all = defer(name, op, inputs, results[0].0.clone(), results[0].1);
+    Operation { name, op: op.into(), scalars: &[] }.record_parts(inputs, results)
+}
+
+fn parts(
+    all: MiopenTensor,
+    results: SmallVec<[(Shape, DType); 8]>,
+) -> impl FnMut() -> MiopenTensor {
+    let name = all.node.name;
     let part = |(index, (shape, dtype))| defer(name, Op::Part(index), [all.clone()], shape, dtype);
     let mut parts =
         results.into_iter().enumerate().map(part).collect::<SmallVec<[_; 8]>>().into_iter();
@@ -58,6 +64,20 @@ pub(crate) struct Operation<'a> {
 }
 
 impl Operation<'_> {
+    /// [`Self::record`], as [`defer_parts`] is to [`defer`].
+    pub(crate) fn record_parts<
+        R: IntoIterator<Item = (Shape, DType)>,
+        I: AsRef<[MiopenTensor]> + IntoIterator<Item = MiopenTensor>,
+    >(
+        self,
+        inputs: I,
+        results: R,
+    ) -> impl FnMut() -> MiopenTensor + use<R, I> {
+        let (executor, results): (_, SmallVec<[_; 8]>) =
+            (inputs.as_ref()[0].executor(), results.into_iter().collect());
+        parts(self.record(executor, inputs, results[0].0.clone(), results[0].1), results)
+    }
+
     /// Puts it in the calling thread's queue, and runs a batch if one is due.
     pub(crate) fn record(
         self,
@@ -80,6 +100,7 @@ impl Operation<'_> {
         if let Op::Map(_) = op {
             scalars.iter().for_each(|scalar| queue.script.note((scalar, shape.as_slice())));
         }
+        let dormancy = dormant::inherit(&op, &inputs, &shape);
         let (scalars, effort) = (SmallVec::from_slice(scalars), effort(&op, &shape));
         let pending =
             Pending { op, inputs, scalars, rectified: None, was_skipped: false, is_parked: false };
@@ -88,7 +109,10 @@ impl Operation<'_> {
             node.position = position;
             node
         });
-        executor.watch.add(&node);
+        match dormancy {
+            0 => executor.watch.add(&node),
+            depth => node.lull(depth),
+        }
         if batch_is_due {
             run_queue(executor, queue, Extent::Closed, None);
         }
@@ -126,6 +150,7 @@ impl Node {
             state: state.into(),
             origin,
             is_update_target,
+            dormancy: 0.into(),
             place,
         }
     }

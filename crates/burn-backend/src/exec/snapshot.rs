@@ -48,6 +48,9 @@ impl Snapshot {
         for ((usage, node), known) in outline.usages.iter_mut().zip(&*nodes).zip(&*known_owners) {
             usage.is_held |= Arc::strong_count(node) > *known;
             usage.is_checked = matches!(node.origin.get(), Some(Origin::Extremes));
+            if node.is_dormant() && matches!(node.origin.get(), Some(Origin::Scores(_))) {
+                cx.count_fallback("attention", "its weights are computed whole, since they or their gradient are used elsewhere too");
+            }
             if usage.was_skipped && matches!(node.rectified(), Some(Rectified::Computed(_))) {
                 cx.count_fallback("recomputation", "a relu's input was fused away, and then used");
             }

@@ -1,10 +1,10 @@
 //! Patterns on the vendor's library, and what runs where that refuses them.
 
-use burn_miopen_core::hal::{Activation, Direction, Real};
+use burn_miopen_core::hal::{Activation, Direction, MatmulEpilogue, Real};
 use burn_miopen_core::ops::batch_norm::{self, Statistics};
 use burn_miopen_core::ops::epilogue::Epilogue;
 use burn_miopen_core::ops::fused::Job;
-use burn_miopen_core::ops::{activation, convolution, elementwise};
+use burn_miopen_core::ops::{activation, convolution, elementwise, matmul};
 use burn_miopen_core::{Context, Function, Number, Result, Tensor, Tensors};
 
 use crate::ir::Composite;
@@ -47,6 +47,24 @@ pub(super) fn run_composite(
         }
     };
     rest.map_or_else(|| epilogue.apply(cx, x), Ok)
+}
+
+pub(super) fn run_product(
+    cx: &mut Context,
+    epilogue: MatmulEpilogue,
+    inputs: &[Tensor],
+    scalars: &[Number],
+) -> Result<Tensors> {
+    let operands = [&inputs[0], &inputs[1]];
+    if epilogue.bias_gradient {
+        return matmul::with_column_sums(cx, operands);
+    }
+    let finish = matmul::Finish {
+        bias: epilogue.bias.then(|| &inputs[2]),
+        residual: inputs.last().filter(|_| epilogue.residual),
+        gelu: epilogue.gelu.then(|| std::array::from_fn(|at| float(scalars[at]))),
+    };
+    Ok(Tensors::from_iter([matmul::with_finish(cx, operands, finish)?]))
 }
 
 /// The kernel's result, unless the kernel has to compute it.

@@ -148,15 +148,21 @@ impl<'s> Walk<'s> {
             }
             first += graph[part].shape[axis];
         }
-        let parts = || copied.iter().map(|it| &it.1);
-        let read = || computed.iter().flat_map(|it| &it.2.inputs);
+        let read = computed.iter().flat_map(|it| &it.2.inputs);
+        let inherited = Suspicion::of(copied.iter().map(|it| &it.1).chain(read));
+        let grown = match copied.first() {
+            Some((0, first)) => {
+                self.report(concat::grow(cx, first, axis, &value.shape, preference))?
+            }
+            _ => None,
+        };
+        let copied = &copied[usize::from(grown.is_some())..];
         let plain = computed.iter().filter(|it| it.1.stores[0].output.index.is_none());
-        let models = parts().chain(
+        let models = copied.iter().map(|it| &it.1).chain(
             plain.flat_map(|(.., job)| job.inputs.iter().filter(|it| *it.shape() == job.space[..])),
         );
-        let joined =
-            self.report(concat::allocate(cx, models, (&value.shape, value.dtype), preference))?;
-        let inherited = Suspicion::of(parts().chain(read()));
+        let allocate = || concat::allocate(cx, models, (&value.shape, value.dtype), preference);
+        let joined = self.report(grown.map_or_else(allocate, Ok))?;
 
         let mut computed = computed.into_iter().filter(|it| !it.2.space.contains(&0)).peekable();
         while let Some(program) = computed.peek().map(|it| &it.1.program) {
@@ -170,7 +176,7 @@ impl<'s> Walk<'s> {
             };
             self.report(fused::run(cx, program, &alike.map(job).collect::<Vec<_>>()))?;
         }
-        self.report(concat::place(cx, &copied, axis, &joined))?;
+        self.report(concat::place(cx, copied, axis, &joined))?;
         cx.take_suspicion().join(&inherited).attach_to(&joined);
         Ok(joined)
     }

@@ -2,8 +2,9 @@
 
 use burn_miopen_core::hal::Geometry;
 use burn_miopen_core::hal::Real;
+use burn_miopen_core::ops::attention::Scoring;
 use burn_miopen_core::ops::pool::{Averaging, Window};
-use burn_miopen_core::ops::quantize::ScaleFormat;
+use burn_miopen_core::ops::quantize::{Packing, ScaleFormat};
 use burn_miopen_core::ops::random::Distribution;
 use burn_miopen_core::ops::reduce::Extreme;
 use burn_miopen_core::ops::resample::{Resizing, Sampling};
@@ -50,13 +51,12 @@ pub(crate) enum External {
     SampleGrid(Sampling),
     Deform(Deformation),
     DeformGradient(Deformation),
-    Attention {
-        is_masked: bool,
-        is_biased: bool,
-        is_causal: bool,
-        scale: Real,
-        softcap: Option<Real>,
-    },
+    /// Of queries, keys, values, masks and a bias. With dropout, its scalars are the generator's position.
+    Attention(Scoring),
+    /// The same, with a second part for its gradient.
+    SavingAttention(Scoring),
+    /// Of those operands, those two parts, and the output's gradient.
+    AttentionGradient(Scoring),
     Ctc {
         blank: usize,
     },
@@ -71,9 +71,12 @@ pub(crate) enum External {
         block: Dims,
         range: [Real; 2],
     },
-    Dequantize {
-        block: Dims,
-    },
+    /// Of packed values, a grid of scales and perhaps a global one.
+    Dequantize(Blocks),
+    /// Of a matrix of floats, and those operands for another.
+    PackedMatmul(Blocks),
+    Pack(Packing),
+    Unpack(Packing),
     RoundScales(ScaleFormat),
 }
 
@@ -88,8 +91,18 @@ impl External {
                 | NormMoments { .. }
                 | NormGradient { .. }
                 | DeformGradient(_)
+                | SavingAttention(_)
+                | AttentionGradient(_)
         )
     }
+}
+
+/// How a quantized tensor is held.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Blocks {
+    pub(crate) packing: Packing,
+    /// Along each axis, of the elements that share a scale.
+    pub(crate) extents: Dims,
 }
 
 /// A deformable convolution, without its tensors.

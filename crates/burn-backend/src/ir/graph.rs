@@ -31,6 +31,8 @@ pub(crate) struct Options {
     pub(crate) fuses: bool,
     /// Whether a vendor's plan may add a residual in f32, f16 and bf16.
     pub(crate) fuses_residuals: [bool; 3],
+    /// Whether a vendor's product may have an epilogue.
+    pub(crate) fuses_products: bool,
     /// A captured graph must find in memory whatever its user holds.
     pub(crate) is_capturing: bool,
     /// Whether work may wait for a later batch.
@@ -183,6 +185,23 @@ impl Graph {
         {
             value.inputs.iter_mut().for_each(|input| *input = places[*input]);
             places[id] = self.push(value);
+        }
+    }
+
+    /// Moves values ahead of their users, after a pass has given those later inputs.
+    pub(crate) fn restore_order(&mut self) {
+        let old = std::mem::take(&mut self.values);
+        let (mut places, mut open) = (vec![None; old.len()], Vec::from_iter((0..old.len()).rev()));
+        while let Some(&id) = open.last() {
+            if let Some(&missing) = old[id].inputs.iter().find(|&&it| places[it].is_none()) {
+                open.push(missing);
+                continue;
+            }
+            open.pop();
+            if places[id].is_none() {
+                let inputs = old[id].inputs.iter().filter_map(|&it| places[it]).collect();
+                places[id] = Some(self.push(Value { inputs, ..old[id].clone() }));
+            }
         }
     }
 

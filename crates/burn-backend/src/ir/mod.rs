@@ -5,7 +5,7 @@ mod graph;
 mod op;
 mod outline;
 
-pub(crate) use external::{Deformation, External};
+pub(crate) use external::{Blocks, Deformation, External};
 pub(crate) use graph::{Graph, Id, Ids, Options, Scalar, Usage, Value, WINDOW};
 pub(crate) use op::{Composite, Op, Ranges, Windows};
 pub(crate) use outline::Outline;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use burn_miopen_core::hal::Geometry;
-use burn_miopen_core::hal::{Direction, Real};
+use burn_miopen_core::hal::{Direction, MatmulEpilogue, Real};
 use burn_miopen_core::ops::index::{Indexing, Update};
 use burn_miopen_core::ops::reduce::Reduction;
 use burn_miopen_core::{AxisRange, Function, Layout};
@@ -26,6 +26,9 @@ pub(crate) enum Op {
     /// Along these axes.
     Reduce(Reduction, Arc<[usize]>),
     Matmul,
+    /// Its further inputs and its scalars are those of the epilogue's steps. With a bias's gradient,
+    /// that is its second part.
+    FusedMatmul(MatmulEpilogue),
     Convolution(Arc<Geometry>, Direction),
     /// Of an input, a scale and a shift. Its parts are the output and then the moments.
     TrainingNorm {
@@ -101,6 +104,7 @@ impl Op {
     pub(crate) fn has_parts(&self) -> bool {
         match self {
             Self::TrainingNorm { .. } => true,
+            Self::FusedMatmul(epilogue) => epilogue.bias_gradient,
             Self::External(external) => external.has_parts(),
             _ => false,
         }

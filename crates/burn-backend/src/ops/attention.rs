@@ -4,6 +4,7 @@ use burn_backend::TensorMetadata;
 use burn_backend::ops::AttentionModuleOptions;
 use burn_miopen_core::broadcast;
 use burn_miopen_core::hal::Real;
+use burn_miopen_core::ops::attention::Scoring;
 
 use super::check_shape;
 use super::types::{check_alike, check_parameters};
@@ -43,13 +44,16 @@ pub(crate) fn attention(
         }
     }
 
-    let op = External::Attention {
-        is_masked: mask.is_some(),
-        is_biased: bias.is_some(),
-        is_causal: options.is_causal,
+    let op = External::Attention(Scoring {
         scale: Real::new(options.scale.unwrap_or(1.0 / (depth as f64).sqrt())),
         softcap: options.softcap.map(Real::new),
-    };
+        masks: usize::from(mask.is_some()),
+        fill: Real::new(f64::NEG_INFINITY),
+        is_causal: options.is_causal,
+        is_biased: bias.is_some(),
+        without_keys: Real::new(0.0),
+        dropout: None,
+    });
     let dtype = query.dtype();
     let inputs: Vec<_> = [query, key, value].into_iter().chain(mask).chain(bias).collect();
     defer(OP, op, inputs, [batch, heads, queries, width], dtype)

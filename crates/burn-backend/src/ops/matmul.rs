@@ -4,6 +4,7 @@ use burn_backend::TensorMetadata;
 use burn_miopen_core::Function;
 use burn_miopen_core::ops::matmul as kernel;
 
+use super::decomposed::attention;
 use super::map::binary;
 use super::{types, view};
 use crate::MiopenTensor;
@@ -13,6 +14,9 @@ use crate::ir::Op;
 pub(crate) fn matmul(lhs: MiopenTensor, rhs: MiopenTensor) -> MiopenTensor {
     let shape = kernel::output_shape(lhs.dims(), rhs.dims())
         .unwrap_or_else(|| panic!("matmul: cannot multiply {:?} by {:?}", lhs.dims(), rhs.dims()));
+    if let Some(fused) = attention::fuse(&lhs, &rhs) {
+        return fused;
+    }
     let mut operands = [lhs, rhs];
     types::unify("matmul", &mut operands);
     let dtype = operands[0].dtype();

@@ -83,6 +83,7 @@ fn locate(
     let mut next = defer_parts(name, External::Locate(extreme, axis, storage(dtype)), [x], results);
     let (extremes, positions) = (next(), next());
     positions.mark(Origin::Extremes);
+    extremes.mark(Origin::FoundAt(positions.identity()));
     (extremes, positions)
 }
 

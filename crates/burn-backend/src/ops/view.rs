@@ -71,7 +71,12 @@ pub(crate) fn check_per_channel(op: &str, vector: &MiopenTensor, shape: &[usize]
 }
 
 pub(crate) fn swap_dims(tensor: MiopenTensor, first: usize, second: usize) -> MiopenTensor {
-    view("swap_dims", tensor, |layout| layout.swap(first, second))
+    let source = (tensor.rank() == 4 && first + second == 5).then(|| tensor.identity());
+    let swapped = view("swap_dims", tensor, |layout| layout.swap(first, second));
+    if let Some(source) = source {
+        swapped.mark(Origin::Transposed(source));
+    }
+    swapped
 }
 
 pub(crate) fn permute(tensor: MiopenTensor, axes: &[usize]) -> MiopenTensor {

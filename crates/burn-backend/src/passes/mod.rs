@@ -1,5 +1,6 @@
 //! The compiler: functions from a [`Graph`] to a [`Schedule`]. None of them sees a device.
 
+mod chain;
 mod cone;
 mod fuse;
 mod held;
@@ -8,6 +9,7 @@ mod lower;
 mod order;
 mod patterns;
 mod precision;
+mod products;
 mod roles;
 mod schedule;
 mod simplify;
@@ -22,8 +24,11 @@ use crate::ir::Graph;
 
 type Pass = fn(&mut Graph);
 
-const REWRITES: [(&str, Pass); 2] =
-    [("patterns", patterns::match_all), ("simplify", simplify::simplify)];
+const REWRITES: [(&str, Pass); 3] = [
+    ("patterns", patterns::match_all),
+    ("simplify", simplify::simplify),
+    ("products", products::fuse_epilogues),
+];
 
 pub(crate) fn compile(recorded: &Graph) -> Schedule {
     let verify = |pass, verdict: &dyn Fn() -> Result<(), String>| {

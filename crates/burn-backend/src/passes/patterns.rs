@@ -5,8 +5,9 @@ use std::sync::Arc;
 use burn_miopen_core::hal::Direction;
 use burn_miopen_core::{DType, Function, Layout};
 
+use super::chain::Chain;
 use super::schedule::{Kernel, LoneActivation};
-use crate::ir::{Composite, Graph, Id, Ids, Op, Value};
+use crate::ir::{Composite, Graph, Id, Ids, Op};
 
 /// A pattern looks at each value, and either rewrites the graph, passes, or says why it is no match.
 type Pattern = fn(&mut Graph, &[Ids], Id) -> Result<(), &'static str>;
@@ -37,7 +38,7 @@ fn convolution_with_epilogue(graph: &mut Graph, users: &[Ids], id: Id) -> Result
         .contains(&(graph[id].dtype, true));
     let composite = Composite {
         convolution,
-        has_bias: chain.bias(),
+        has_bias: chain.addition(is_per_channel),
         has_norm: chain.norm(),
         has_residual: may_add_residual && chain.residual(),
         activation: chain.activation(),
@@ -51,7 +52,7 @@ fn convolution_with_epilogue(graph: &mut Graph, users: &[Ids], id: Id) -> Result
             Err("pattern: no fusion plan, since elementwise work follows the activation")
         }
         Some(_) => {
-            let (last, value) = chain.into_value(composite);
+            let (last, value) = chain.into_value(Op::Composite(Arc::new(composite)));
             graph[last] = value;
             Ok(())
         }
@@ -71,7 +72,7 @@ fn norm_with_activation(graph: &mut Graph, users: &[Ids], id: Id) -> Result<(), 
     if is_among_maps && graph.options.fuses {
         return Err("pattern: the norm joins the elementwise work around it");
     }
-    let (last, value) = chain.into_value(composite);
+    let (last, value) = chain.into_value(Op::Composite(Arc::new(composite)));
     graph[last] = value;
     Ok(())
 }
@@ -139,50 +140,7 @@ fn is_per_channel(graph: &Graph, vector: Id, of: Id) -> bool {
         && [vector.shape[1], vector.len()] == [shape[1]; 2]
 }
 
-/// Follows a value through the maps that alone read it. Each method takes the next if it matches.
-struct Chain<'g> {
-    graph: &'g Graph,
-    users: &'g [Ids],
-    last: Id,
-    /// Gathers the operands of the steps.
-    value: Value,
-}
-
-impl<'g> Chain<'g> {
-    fn new(graph: &'g Graph, users: &'g [Ids], first: Id, inputs: &[Id]) -> Self {
-        Self {
-            graph,
-            users,
-            last: first,
-            value: Value { inputs: inputs.into(), ..graph[first].clone() },
-        }
-    }
-
-    fn next(&self) -> Option<Id> {
-        let (graph, last) = (self.graph, &self.graph[self.last]);
-        let &[next] = self.users[self.last].as_slice() else { return None };
-        let is_private = graph.options.fuses && !last.usage.is_needed;
-        let is_alike = graph[next].shape == last.shape && graph[next].dtype == last.dtype;
-        (is_private && is_alike && matches!(graph[next].op, Op::Map(_))).then_some(next)
-    }
-
-    fn bias(&mut self) -> bool {
-        self.addition(is_per_channel)
-    }
-
-    fn residual(&mut self) -> bool {
-        self.addition(|graph, addend, sum| graph[addend].shape == graph[sum].shape)
-    }
-
-    fn addition(&mut self, suits: fn(&Graph, Id, Id) -> bool) -> bool {
-        self.take(|graph, last, next| {
-            let mut addends = graph[next].inputs.iter().filter(|&&it| it != last);
-            let is_addend =
-                |&it: &Id| graph[it].dtype == graph[next].dtype && suits(graph, it, next);
-            graph[next].op.is_map(Function::Add) && addends.next().is_some_and(is_addend)
-        })
-    }
-
+impl Chain<'_> {
     fn norm(&mut self) -> bool {
         self.take(|graph, last, next| {
             is_norm(graph, next) && !graph[next].inputs[1..].contains(&last)
@@ -194,24 +152,5 @@ impl<'g> Chain<'g> {
             (true, &Op::Map(function)) => Some(function),
             _ => None,
         }
-    }
-
-    fn take(&mut self, matches: impl Fn(&Graph, Id, Id) -> bool) -> bool {
-        let Some(next) = self.next().filter(|&next| matches(self.graph, self.last, next)) else {
-            return false;
-        };
-        self.value
-            .inputs
-            .extend(self.graph[next].inputs.iter().copied().filter(|&it| it != self.last));
-        self.value.scalars.extend_from_slice(&self.graph[next].scalars);
-        self.last = next;
-        true
-    }
-
-    /// What replaces the chain's last value.
-    fn into_value(self, composite: Composite) -> (Id, Value) {
-        let (inputs, scalars, op) =
-            (self.value.inputs, self.value.scalars, Op::Composite(Arc::new(composite)));
-        (self.last, Value { op, inputs, scalars, ..self.graph[self.last].clone() })
     }
 }

@@ -93,6 +93,16 @@ impl Step {
         for value in values() {
             match &value.op {
                 Op::Composite(composite) => operations.extend(composite.decomposition()),
+                Op::FusedMatmul(it) => {
+                    let steps = [
+                        (true, "matmul"),
+                        (it.bias, "add"),
+                        (it.residual, "add"),
+                        (it.gelu, "gelu"),
+                        (it.bias_gradient, "sum"),
+                    ];
+                    operations.extend(steps.iter().filter(|it| it.0).map(|it| it.1));
+                }
                 Op::Map(Function::Narrow) if !operations.is_empty() => {}
                 Op::Part(_) if operations[0] == value.name => {}
                 _ => operations.push(value.name),

@@ -139,6 +139,21 @@ fn a_sum_of_products_over_the_batch_is_one_product() {
 }
 
 #[test]
+fn a_product_takes_in_its_bias_only_where_no_kernel_follows() {
+    for (goes_on, steps) in [(false, 1), (true, 2)] {
+        let mut graph = Recorder::new();
+        graph.0.options.fuses_products = true;
+        let [x, weight, bias] = [[256, 64], [64, 128], [1, 128]].map(|it| graph.input(&it));
+        let product = graph.add("matmul", Op::Matmul, &[x, weight], &ROWS);
+        let biased = graph.map(Function::Add, &[product, bias]);
+        let last = if goes_on { graph.map(Function::Exp, &[biased]) } else { biased };
+        let schedule = graph.compile(&[last]);
+        let is_fused = schedule.graph.values.iter().any(|it| matches!(it.op, Op::FusedMatmul(_)));
+        assert_eq!((is_fused, schedule.steps.len()), (!goes_on, steps));
+    }
+}
+
+#[test]
 fn producers_are_placed_in_their_concatenation() {
     let mut graph = Recorder::new();
     let (x, y) = (graph.input(&ROWS), graph.input(&ROWS));

@@ -5,7 +5,7 @@ use burn_std::quantization::{
     QuantScheme, QuantStore, QuantizedBytes, global_scale_size, params_shape, scale_size,
 };
 
-use super::{QuantizedTensor, held_as};
+use super::{QuantizedTensor, Values, held_as};
 use crate::ops::data;
 use crate::{MiopenDevice, MiopenTensor};
 
@@ -28,7 +28,7 @@ pub(super) fn from_data(data: TensorData, device: MiopenDevice) -> QuantizedTens
     let values = unpack(packed, &shape, &stored).unwrap_or_else(|| misfit());
     let upload = |data: TensorData| data::from_data(&data, device);
     QuantizedTensor {
-        values: upload(TensorData::new(values, shape)),
+        values: Values::upload(&values, shape, scheme.size_bits_value(), device),
         scales: upload(TensorData::new(scales.block, grid)),
         global: scales.global.map(|global| upload(TensorData::from([global]))),
         scheme,
@@ -39,7 +39,7 @@ pub(super) fn into_data(tensor: &QuantizedTensor) -> Result<TensorData, Executio
     let floats = |tensor: &MiopenTensor| -> Result<Vec<f32>, ExecutionError> {
         Ok(data::into_data(tensor)?.iter().collect())
     };
-    let values = data::into_data(&tensor.values)?;
+    let values = data::into_data(&tensor.values.unpack())?;
     let values: Vec<i8> = values.as_bytes().iter().map(|byte| byte.cast_signed()).collect();
     let global = tensor.global.as_ref().map(floats).transpose()?.map(|global| global[0]);
     Ok(TensorData::quantized(

@@ -7,10 +7,10 @@ use burn_miopen_core::{Dims, Function};
 use burn_std::quantization::{QuantScheme, ScaleDtype, global_scale_dtype, params_shape};
 
 use super::blocks::{block_extents, has_whole_blocks};
-use super::{QuantizedTensor, held_as};
+use super::{QuantizedTensor, Values, held_as};
 use crate::MiopenTensor;
 use crate::exec::defer;
-use crate::ir::External;
+use crate::ir::{Blocks, External};
 use crate::ops::reduce::{self, Reduction};
 use crate::ops::{map, view};
 
@@ -52,7 +52,12 @@ pub(super) fn quantize(
     let inputs: Vec<_> = [x, scales.clone()].into_iter().chain(global.clone()).collect();
     let range = <[f32; 2]>::from(scheme.value.range()).map(real);
     let values = defer("quantize", External::Quantize { block, range }, inputs, shape, DType::I8);
-    QuantizedTensor { values, scales, global, scheme }
+    QuantizedTensor {
+        values: Values::pack(values, scheme.size_bits_value()),
+        scales,
+        global,
+        scheme,
+    }
 }
 
 /// Burn calibrates in the tensor's own type, and in f16 a scale can overflow, vanish or lose its
@@ -114,10 +119,11 @@ fn is_lost(given: &MiopenTensor, found: &MiopenTensor) -> MiopenTensor {
 }
 
 pub(super) fn dequantize(tensor: QuantizedTensor, dtype: FloatDType) -> MiopenTensor {
-    let QuantizedTensor { values, scales, global, scheme } = tensor;
-    let (shape, block) = (values.shape(), block_extents(&scheme, values.dims()));
-    let inputs: Vec<_> = [values, scales].into_iter().chain(global).collect();
-    defer("dequantize", External::Dequantize { block }, inputs, shape, dtype)
+    let QuantizedTensor { values: Values { bytes, packing, shape }, scales, global, scheme } =
+        tensor;
+    let blocks = Blocks { packing, extents: block_extents(&scheme, &shape) };
+    let inputs: Vec<_> = [bytes, scales].into_iter().chain(global).collect();
+    defer("dequantize", External::Dequantize(blocks), inputs, shape, dtype)
 }
 
 fn round_scales(given: MiopenTensor, dtype: ScaleDtype, shape: Shape) -> MiopenTensor {

@@ -1,21 +1,23 @@
-//! Quantized tensors. On the device each value is one `i8` and each scale one `f32`, whatever the
-//! scheme packs them into. Arithmetic is Burn's default: on dequantized values.
+//! Quantized tensors. On the device values are packed into bytes and each scale is one `f32`, whatever
+//! the scheme's store. Arithmetic is Burn's default, on dequantized values, which the passes simplify.
 
 mod blocks;
 mod bytes;
 mod convert;
 mod ops;
+mod values;
 
 use burn_backend::{DType, DTypeUsage, DTypeUsageSet, Shape, TensorMetadata};
 use burn_std::QuantConfig;
 use burn_std::quantization::{QuantMode, QuantScheme, QuantStore, QuantValue, quantizable};
 
+use self::values::Values;
 use crate::{MiopenDevice, MiopenTensor};
 
 /// Small integers, and the scales that they are multiplied by.
 #[derive(Clone, Debug)]
 pub struct QuantizedTensor {
-    values: MiopenTensor,
+    values: Values,
     /// One for each block, in the shape of the grid of blocks, or one in all.
     scales: MiopenTensor,
     /// What multiplies every scale, in a scheme of two levels.
@@ -32,19 +34,19 @@ impl TensorMetadata for QuantizedTensor {
     }
 
     fn shape(&self) -> Shape {
-        self.values.shape()
+        self.values.shape.clone()
     }
 
     fn rank(&self) -> usize {
-        self.values.rank()
+        self.values.bytes.rank()
     }
 
     fn device(&self) -> MiopenDevice {
-        self.values.device()
+        self.values.bytes.device()
     }
 
     fn can_mut(&self) -> bool {
-        self.values.can_mut()
+        self.values.bytes.can_mut()
     }
 }
 

@@ -7,7 +7,7 @@ use burn_miopen_core::Dims;
 use burn_std::quantization::{global_scale_dtype, params_shape};
 
 use super::blocks::{self, block_extents, has_whole_blocks, with_block};
-use super::{QuantizedTensor, bytes, convert};
+use super::{QuantizedTensor, Values, bytes, convert};
 use crate::ops::{data, index, map, view};
 use crate::{Miopen, MiopenDevice, MiopenTensor};
 
@@ -16,7 +16,7 @@ impl QuantizedTensor {
     /// smaller along an axis that they no longer divide.
     fn move_elements(self, change: impl FnOnce(MiopenTensor) -> MiopenTensor) -> Self {
         let Some(block) = self.scheme.block_size() else {
-            return Self { values: change(self.values), ..self };
+            return Self { values: self.values.rearrange(change), ..self };
         };
         let scheme = self.scheme;
         let moved = change(convert::dequantize(self, FloatDType::F32));
@@ -30,18 +30,25 @@ impl QuantizedTensor {
         Miopen::quantize_dynamic(moved, &scheme)
     }
 
-    /// The extents of its blocks, if it has any and all are whole.
+    /// The extents of its blocks, if all are whole. Those of a tensor with one scale are all 1, since
+    /// any of its elements can move anywhere.
     fn whole_block(&self) -> Option<Dims> {
-        let (scheme, shape) = (&self.scheme, self.values.dims());
-        let is_whole = scheme.block_size().is_some() && has_whole_blocks(scheme, shape);
-        is_whole.then(|| block_extents(scheme, shape))
+        let (scheme, shape) = (&self.scheme, self.values.shape.as_slice());
+        match scheme.block_size() {
+            Some(_) => has_whole_blocks(scheme, shape).then(|| block_extents(scheme, shape)),
+            None => Some(Dims::from_elem(1, shape.len())),
+        }
     }
 
-    /// Makes a change that moves blocks as it moves elements, and so loses nothing.
-    fn move_blocks(self, change: impl Fn(MiopenTensor) -> MiopenTensor) -> Self {
+    /// Moves blocks as it moves elements, and so loses nothing.
+    fn move_blocks(
+        self,
+        of_values: impl FnOnce(Values) -> Values,
+        of_scales: impl FnOnce(MiopenTensor) -> MiopenTensor,
+    ) -> Self {
         let has_blocks = self.scheme.block_size().is_some();
-        let scales = if has_blocks { change(self.scales) } else { self.scales };
-        Self { values: change(self.values), scales, ..self }
+        let scales = if has_blocks { of_scales(self.scales) } else { self.scales };
+        Self { values: of_values(self.values), scales, ..self }
     }
 }
 
@@ -57,7 +64,7 @@ impl QTensorOps<Self> for Miopen {
     fn q_to_device(tensor: QuantizedTensor, device: &MiopenDevice) -> QuantizedTensor {
         let moved = |part| data::to_device(part, *device);
         QuantizedTensor {
-            values: moved(tensor.values),
+            values: Values { bytes: moved(tensor.values.bytes), ..tensor.values },
             scales: moved(tensor.scales),
             global: tensor.global.map(moved),
             scheme: tensor.scheme,
@@ -76,35 +83,41 @@ impl QTensorOps<Self> for Miopen {
         convert::dequantize(tensor, dtype)
     }
 
-    fn q_swap_dims(mut tensor: QuantizedTensor, first: usize, second: usize) -> QuantizedTensor {
-        tensor.scheme.swap_block_dims(tensor.rank(), first, second);
-        tensor.move_blocks(|part| view::swap_dims(part, first, second))
+    fn q_swap_dims(tensor: QuantizedTensor, first: usize, second: usize) -> QuantizedTensor {
+        let mut axes: Dims = (0..tensor.rank()).collect();
+        axes.swap(first, second);
+        Self::q_permute(tensor, &axes)
     }
 
     fn q_permute(tensor: QuantizedTensor, axes: &[usize]) -> QuantizedTensor {
-        let mut tensor = tensor.move_blocks(|part| view::permute(part, axes));
+        let (permute, packed) = (|part| view::permute(part, axes), tensor.values.packing.axis);
+        let axis = axes.iter().position(|&it| it == packed).unwrap_or(packed);
+        let mut tensor = tensor.move_blocks(|it| it.move_lines(axis, permute), permute);
         tensor.scheme.permute_block_dims(axes.len(), axes);
         tensor
     }
 
     fn q_flip(tensor: QuantizedTensor, axes: &[usize]) -> QuantizedTensor {
+        let flip = |part| view::flip(part, axes);
         if tensor.whole_block().is_none() {
-            return tensor.move_elements(|part| view::flip(part, axes));
+            return tensor.move_elements(flip);
         }
-        tensor.move_blocks(|part| view::flip(part, axes))
+        tensor.move_blocks(|it| it.change(|axis| axes.contains(&axis), flip), flip)
     }
 
     fn q_reshape(tensor: QuantizedTensor, shape: Shape) -> QuantizedTensor {
         if tensor.shape() == shape {
             return tensor;
         }
-        let kept = |block: Dims| blocks::reshaped(&block, tensor.values.dims(), shape.as_slice());
-        let Some(block) = tensor.whole_block().and_then(kept) else {
-            return tensor.move_elements(|part| view::reshape(part, shape));
+        let kept = |block: Dims| blocks::reshaped(&block, &tensor.values.shape, &shape);
+        let scheme = match (tensor.scheme.block_size(), tensor.whole_block().and_then(kept)) {
+            (None, _) => tensor.scheme,
+            (_, Some(block)) => with_block(tensor.scheme, block),
+            (_, None) => return tensor.move_elements(|part| view::reshape(part, shape)),
         };
-        let scheme = with_block(tensor.scheme, block);
-        let scales = view::reshape(tensor.scales, params_shape(&shape, &scheme));
-        QuantizedTensor { values: view::reshape(tensor.values, shape), scales, scheme, ..tensor }
+        let grid = params_shape(&shape, &scheme);
+        QuantizedTensor { scheme, ..tensor }
+            .move_blocks(|it| it.resize(shape, view::reshape), |it| view::reshape(it, grid))
     }
 
     fn q_expand(tensor: QuantizedTensor, shape: Shape) -> QuantizedTensor {
@@ -112,23 +125,40 @@ impl QTensorOps<Self> for Miopen {
         if tensor.whole_block().is_none() {
             return tensor.move_elements(|part| view::expand(part, shape));
         }
-        let scales = view::expand(tensor.scales, params_shape(&shape, &tensor.scheme));
-        QuantizedTensor { values: view::expand(tensor.values, shape), scales, ..tensor }
+        let grid = params_shape(&shape, &tensor.scheme);
+        tensor.move_blocks(|it| it.resize(shape, view::expand), |it| view::expand(it, grid))
     }
 
     fn q_slice(tensor: QuantizedTensor, slices: &[Slice]) -> QuantizedTensor {
-        let kept = |block: Dims| blocks::sliced(&block, tensor.values.dims(), slices);
-        let Some(of_grid) = tensor.whole_block().and_then(kept) else {
+        let shape = tensor.shape();
+        let Some(of_grid) =
+            tensor.whole_block().and_then(|block| blocks::sliced(&block, &shape, slices))
+        else {
             return tensor.move_elements(|part| view::slice(part, slices));
         };
-        let scales = view::slice(tensor.scales, &of_grid);
-        QuantizedTensor { values: view::slice(tensor.values, slices), scales, ..tensor }
+        let touches = |axis: usize| {
+            slices
+                .get(axis)
+                .is_some_and(|it| it.step() != 1 || it.to_range(shape[axis]).len() < shape[axis])
+        };
+        // A whole line has fewer bytes than values.
+        let whole_lines: Vec<_> = slices
+            .iter()
+            .enumerate()
+            .map(|(axis, it)| if touches(axis) { *it } else { Slice::full() })
+            .collect();
+        tensor.move_blocks(
+            |it| it.change(touches, |part| view::slice(part, &whole_lines)),
+            |it| view::slice(it, &of_grid),
+        )
     }
 
     fn q_select(tensor: QuantizedTensor, axis: usize, indices: MiopenTensor) -> QuantizedTensor {
         let select = |part| index::select(part, axis, indices.clone());
         match tensor.whole_block() {
-            Some(block) if block[axis] == 1 => tensor.move_blocks(select),
+            Some(block) if block[axis] == 1 => {
+                tensor.move_blocks(|it| it.change(|it| it == axis, select), select)
+            }
             _ => tensor.move_elements(select),
         }
     }

@@ -14,6 +14,11 @@ pub struct Capabilities {
     pub shared_memory: usize,
     /// The types that matrix cores multiply. `f32` stands for TF32.
     pub matrix_cores: &'static [DType],
+    /// Where generated kernels can use those for both half types: the registers that a thread can
+    /// give to tiles, beside its addresses and what the instructions need.
+    pub tile_registers: Option<usize>,
+    /// Whether a second library of products offers a choice of algorithms, and epilogues.
+    pub has_product_epilogues: bool,
     /// Whether products of `f16` keep only the digits of `bf16`, so that they lose no small values.
     pub has_coarse_f16: bool,
     /// The vendor's library of convolutions, norms and activations.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Choice {
-    /// MIOpen's solver, or cuDNN's engine.
+    /// MIOpen's solver, cuDNN's engine, or a place in the list of hipBLASLt or cuBLASLt.
     pub id: u32,
     /// The family of MIOpen's solver.
     #[serde(default, skip_serializing_if = "Option::is_none")]

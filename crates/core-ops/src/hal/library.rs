@@ -35,6 +35,9 @@ pub struct PlanOptions {
     pub solver: Option<u64>,
 }
 
+/// How many of its algorithms for a matrix product a library is asked for.
+pub(super) const MOST_PRODUCT_CANDIDATES: usize = 6;
+
 /// One way in which a library could run a problem. Nothing has been compiled for it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Candidate {
@@ -52,6 +55,24 @@ impl Candidate {
     /// The answer of a library that has one algorithm for a problem.
     pub fn only() -> Support<Vec<Self>> {
         Support::Yes(vec![Self::default()])
+    }
+
+    /// Algorithms that are known by their places in a list, from their workspaces.
+    pub(super) fn ranked(workspaces: impl Iterator<Item = usize>) -> Support<Vec<Self>> {
+        let candidate = |(id, workspace)| Self {
+            choice: Some(Choice { id, workspace, ..Choice::default() }),
+            ..Self::default()
+        };
+        match (0..).zip(workspaces).map(candidate).collect::<Vec<_>>() {
+            none if none.is_empty() => Support::No("the library has no algorithm for it".into()),
+            all => Support::Yes(all),
+        }
+    }
+
+    /// The candidate that takes no choice, and then any others.
+    pub(super) fn beside_default(others: Support<Vec<Self>>) -> Support<Vec<Self>> {
+        let others = if let Support::Yes(others) = others { others } else { Vec::new() };
+        Support::Yes([Self::default()].into_iter().chain(others).collect())
     }
 
     /// Whether its workspace, as far as that is known before it is built, is within the limit.

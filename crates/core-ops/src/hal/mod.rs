@@ -20,6 +20,7 @@ pub use crate::base::layout::Format;
 pub use capabilities::Capabilities;
 pub use choice::Choice;
 pub use convolution::{Convolution, Direction, Geometry};
+use library::MOST_PRODUCT_CANDIDATES;
 pub use library::*;
 pub use problem::*;
 pub use runtime::*;

@@ -1,5 +1,6 @@
 //! The work that a vendor library can be asked for. A problem is its own cache key.
 
+pub use burn_miopen_ffi::hipblaslt::Epilogue as MatmulEpilogue;
 use smallvec::SmallVec;
 
 use super::{Convolution, DevicePtr, Direction, Format};
@@ -121,6 +122,11 @@ pub struct Matmul {
 }
 
 impl MatrixLayout {
+    /// The distances from one row to the next, and from one column to the next.
+    pub(crate) fn steps(&self) -> [usize; 2] {
+        if self.column_major { [1, self.leading] } else { [self.leading, 1] }
+    }
+
     /// Elements from the first of a batch to just past the last.
     fn span(&self, batch: usize, rows: usize, columns: usize) -> usize {
         let (lines, length) = if self.column_major { (columns, rows) } else { (rows, columns) };
@@ -147,6 +153,9 @@ pub enum Problem {
     FusedNorm(BatchNorm, NormMode, Activation),
     /// A batch of matrix products.
     Matmul(Matmul),
+    /// One product with its `Bias` and `Residual`, or with a bias's gradient in `ShiftGrad`. All have
+    /// the product's type.
+    FusedMatmul(Matmul, MatmulEpilogue),
 }
 
 /// The part that a tensor plays in a problem.
@@ -212,7 +221,15 @@ impl Operand {
 
 impl Problem {
     pub(crate) fn is_fused(&self) -> bool {
-        matches!(self, Self::FusedConvolution(_) | Self::FusedNorm(..))
+        matches!(self, Self::FusedConvolution(_) | Self::FusedNorm(..) | Self::FusedMatmul(..))
+    }
+
+    pub(crate) fn product(&self) -> Option<(&Matmul, MatmulEpilogue)> {
+        match self {
+            Self::Matmul(product) => Some((product, MatmulEpilogue::default())),
+            Self::FusedMatmul(product, epilogue) => Some((product, *epilogue)),
+            _ => None,
+        }
     }
 
     /// Every operand of the problem.
@@ -278,10 +295,23 @@ impl Problem {
                     add(conv.dtype.compute(), channels, &[Scale, Shift, Mean, Variance], &[]);
                 }
             }
-            &Self::Matmul(Matmul { dtype, batch, m, n, k, lhs, rhs }) => {
+            Self::Matmul(_) | Self::FusedMatmul(..) => {
+                let (&Matmul { dtype, batch, m, n, k, lhs, rhs }, epilogue) =
+                    self.product().expect("it is one");
                 add(dtype, &[lhs.span(batch, m, k)], &[Input], &[]);
                 add(dtype, &[rhs.span(batch, k, n)], &[Weight], &[]);
-                add(dtype, &[batch, m, n], &[], &[Output]);
+                add(
+                    dtype,
+                    &[batch, m, n],
+                    epilogue.residual.then_some(Residual).as_slice(),
+                    &[Output],
+                );
+                add(
+                    dtype,
+                    &[n],
+                    epilogue.bias.then_some(Bias).as_slice(),
+                    epilogue.bias_gradient.then_some(ShiftGrad).as_slice(),
+                );
             }
         }
         list

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use crate::base::layout::coalesce;
 use crate::codegen::signature::{Access, Declaration, Name, Signature, THREADS};
@@ -16,6 +16,8 @@ use crate::{Context, Layout, Number, Result, Tensor};
 
 /// The largest size that 32-bit indices serve. A grid-stride loop may step well past its end.
 const NARROW_LIMIT: usize = 1 << 30;
+/// HIP counts a grid's threads in 32 bits.
+const LARGEST_GRID: usize = (1 << 31) / THREADS;
 /// What every driver passes to a kernel.
 pub(crate) const ARGUMENT_BYTES: usize = 4096;
 /// On `host`, less work than this is not worth waking another thread for.
@@ -26,12 +28,13 @@ pub(crate) struct Launch {
     source: Source,
     signature: Signature,
     /// The values of the declarations, in order. A walk has its rank, then extents, then strides.
-    values: SmallVec<[u64; 64]>,
+    values: SmallVec<[u64; 256]>,
     /// Freed before the launch is queued, their memory could go to another thread's upload.
     tensors: SmallVec<[Arc<Buffer>; 16]>,
     /// The positions in `tensors` of those that the kernel writes.
     written: SmallVec<[usize; 8]>,
     traced: Operands,
+    walks: usize,
     largest_size: usize,
     largest_tensor: usize,
     /// How many times over the grid may fill the GPU with resident blocks.
@@ -55,6 +58,7 @@ impl Launch {
             tensors: SmallVec::new(),
             written: SmallVec::new(),
             traced: Operands::default(),
+            walks: 0,
             largest_size: 0,
             largest_tensor: 0,
             rounds: 4,
@@ -103,6 +107,7 @@ impl Launch {
         let rank = layout.shape().len();
         self.signature.walk_rank = self.signature.walk_rank.max(rank.next_multiple_of(4));
         self.largest_size = self.largest_size.max(layout.len());
+        self.walks += 1;
         self.values.push(rank as u64);
         self.values.extend(layout.shape().iter().rev().map(|&len| len as u64));
         self.values.extend(layout.strides().iter().rev().map(|&stride| stride as u64));
@@ -207,6 +212,13 @@ impl Launch {
         self.run_blocks(cx, items.div_ceil(cx.threads_per_block()))
     }
 
+    /// As [`Self::run_blocks`]. Where `FITS_GRID` is set, each item has a block of its own.
+    pub(crate) fn run_block_for_each(&mut self, cx: &mut Context, items: usize) -> Result<()> {
+        self.rounds = LARGEST_GRID;
+        self.constant("FITS_GRID", items <= LARGEST_GRID && !cx.device.capabilities().is_cpu())
+            .run_blocks(cx, items)
+    }
+
     /// Queues a kernel whose blocks share out `items` with `FOR_EACH_BLOCK`. The grid may be smaller.
     pub(crate) fn run_blocks(&mut self, cx: &mut Context, items: usize) -> Result<()> {
         if items == 0 {
@@ -217,7 +229,9 @@ impl Launch {
         let most_blocks = if capabilities.is_cpu() {
             (self.largest_tensor / HOST_WORK_PER_BLOCK).clamp(1, processors * 4)
         } else {
-            processors * capabilities.threads_per_processor.div_ceil(THREADS) * self.rounds
+            LARGEST_GRID.min(
+                processors * capabilities.threads_per_processor.div_ceil(THREADS) * self.rounds,
+            )
         };
         let grid =
             Grid { blocks: items.min(most_blocks) as u32, threads: cx.threads_per_block() as u32 };
@@ -229,20 +243,17 @@ impl Launch {
         let arguments = self.pack(cx)?;
         let written = self.written.iter().map(|&at| &self.tensors[at]);
         written.clone().for_each(|buffer| cx.note_write(buffer));
-        let step = || Step::Kernel {
-            kernel: kernel.clone(),
-            grid,
-            arguments: Arguments::from_slice(&arguments),
-        };
+        let step = Step::Kernel { kernel, grid, arguments };
         if cx.prepare_launch(&self.tensors, true)? {
-            cx.defer(step(), written);
+            cx.defer(step, written);
         } else {
             // SAFETY: the struct and these bytes come from the same declarations, and every kernel
             // keeps inside the tensors that it is given.
-            unsafe { kernel.launch(grid, &arguments) }?;
-        }
-        if let Some(recording) = &cx.recording {
-            recording.note(step(), &self.tensors);
+            unsafe { step.queue() }?;
+            cx.recording
+                .iter()
+                .zip([step])
+                .for_each(|(recording, step)| recording.note(step, &self.tensors));
         }
         cx.caches.stats.launches += 1;
         cx.trace_launch(Route::Kernel, &self.signature, None, &self.traced);
@@ -281,46 +292,43 @@ impl Launch {
     /// The argument struct.
     fn pack(&self, cx: &mut Context) -> Result<Arguments> {
         let index = if self.signature.wide_indices { 8 } else { 4 };
-        let mut packed = Packed::default();
-        let mut values = self.values.iter().copied();
-        let mut next = || values.next().expect("each declaration pushed its values");
+        // No field takes more than a word, and only a walk has fields without values.
+        let room = self.values.len() + 2 * self.signature.walk_rank * self.walks + 3;
+        let mut packed = Packed { words: smallvec![0; room], bytes: 0 };
+        let mut values = &self.values[..];
+        let mut take =
+            |len: usize| values.split_off(..len).expect("each declaration pushed its values");
         for (_, declaration) in &self.signature.declarations {
             match *declaration {
-                Declaration::Tensor { .. } => packed.push(next(), 8),
-                Declaration::Tensors { len, .. } => (0..len).for_each(|_| packed.push(next(), 8)),
-                Declaration::Index => packed.push(next(), index),
-                Declaration::Indices { len, .. } => {
-                    (0..len).for_each(|_| packed.push(next(), index))
-                }
-                Declaration::Number(dtype) => packed.push(next(), dtype.size()),
-                Declaration::Numbers { dtype, len } => {
-                    (0..len).for_each(|_| packed.push(next(), dtype.size()))
-                }
+                Declaration::Tensor { .. } => packed.extend(take(1), 8),
+                Declaration::Tensors { len, .. } => packed.extend(take(len), 8),
+                Declaration::Index => packed.extend(take(1), index),
+                Declaration::Indices { len, .. } => packed.extend(take(len), index),
+                Declaration::Number(dtype) => packed.extend(take(1), dtype.size()),
+                Declaration::Numbers { dtype, len } => packed.extend(take(len), dtype.size()),
                 Declaration::Walk => {
-                    let rank = next();
-                    packed.push(rank, index);
-                    for axis in (0..self.signature.walk_rank as u64)
-                        .cycle()
-                        .take(2 * self.signature.walk_rank)
-                    {
-                        packed.push(if axis < rank { next() } else { 0 }, index);
+                    let rank = take(1)[0] as usize;
+                    packed.extend(&[rank as u64], index);
+                    for _ in ["extents", "strides"] {
+                        packed.extend(take(rank), index);
+                        (rank..self.signature.walk_rank).for_each(|_| packed.extend(&[0], index));
                     }
                 }
                 Declaration::Fault => {
                     let (record, site) = cx.enroll_launch()?;
-                    packed.push(record, 8);
-                    packed.push(site, 8);
+                    packed.extend(&[record, site], 8);
                 }
                 Declaration::Text(_) | Declaration::Constant(_) => {}
             }
         }
-        packed.push(0, 8);
+        packed.extend(&[0], 8);
         if packed.bytes > ARGUMENT_BYTES {
             return Err(crate::Error::Invalid(format!(
                 "the tensors have too many axes: describing them takes {} bytes, and a kernel gets {ARGUMENT_BYTES}",
                 packed.bytes
             )));
         }
+        packed.words.truncate(packed.bytes / 8);
         Ok(packed.words)
     }
 }
@@ -334,7 +342,6 @@ fn access(tensor: &Tensor, written: bool) -> Access {
 }
 
 /// A little-endian C struct whose fields are aligned to their size.
-#[derive(Default)]
 struct Packed {
     words: Arguments,
     bytes: usize,
@@ -343,13 +350,14 @@ struct Packed {
 impl Packed {
     /// `size` is a power of two.
     #[inline(always)]
-    fn push(&mut self, value: u64, size: usize) {
-        let start = (self.bytes + size - 1) & !(size - 1);
-        self.bytes = start + size;
-        if start / 8 == self.words.len() {
-            self.words.push(0);
+    fn extend(&mut self, values: &[u64], size: usize) {
+        let (words, mask) = (self.words.as_mut_slice(), u64::MAX >> (64 - 8 * size));
+        let mut start = (self.bytes + size - 1) & !(size - 1);
+        for value in values {
+            words[start / 8] |= (value & mask) << (8 * (start % 8));
+            start += size;
         }
-        self.words[start / 8] |= (value & (u64::MAX >> (64 - 8 * size))) << (8 * (start % 8));
+        self.bytes = start;
     }
 }
 

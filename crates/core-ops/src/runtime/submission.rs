@@ -24,7 +24,11 @@ use crate::{Context, Error, Guards, Result};
 /// Beyond this the first thread waits, as it would for a driver whose queue is full.
 const MOST_WAITING: usize = 1024;
 /// How long the thread stays awake for more. A thread that is woken often lands on the waker's core.
-const LINGER: Duration = Duration::from_millis(1);
+const LINGER: Duration = Duration::from_millis(4);
+/// Some tens of microseconds.
+const PAUSES: usize = 512;
+/// The thread starts on this many launches while their batch goes on.
+const PORTION: u64 = 8;
 
 #[derive(Default)]
 pub(crate) struct SubmissionQueue {
@@ -154,6 +158,8 @@ fn next_ring(rings: &Receiver<()>) -> Option<()> {
         if rings.try_recv().is_ok() {
             return Some(());
         }
+        // A loop of yields alone would take a third of the speed of a thread on the same core.
+        (0..PAUSES).for_each(|_| std::hint::spin_loop());
         thread::yield_now();
     }
     rings.recv().ok()
@@ -186,6 +192,9 @@ impl Context<'_> {
     pub(crate) fn defer<'b>(&self, step: Step, written: impl IntoIterator<Item = &'b Arc<Buffer>>) {
         let ticket = self.device.runtime.submissions.push(step, self.op);
         written.into_iter().for_each(|buffer| buffer.history.note_ticket(ticket));
+        if ticket.is_multiple_of(PORTION) {
+            self.device.runtime.submissions.ring();
+        }
     }
 }
 

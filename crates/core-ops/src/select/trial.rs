@@ -4,8 +4,8 @@ use super::verify::Seeded;
 use crate::hal::{Direction, NormMode, Problem, Role};
 use crate::ops::activation;
 use crate::ops::batch_norm::{self, Statistics};
-use crate::ops::convolution;
 use crate::ops::epilogue::Epilogue;
+use crate::ops::{convolution, matmul};
 use crate::{Context, Layout, Result, Tensor, Winner};
 
 pub(crate) struct Trial<'p> {
@@ -79,7 +79,12 @@ impl<'p> Trial<'p> {
             (Problem::Activation(flat), _) => Epilogue::from(flat.activation)
                 .apply(cx, self.operands[Role::Input].clone())
                 .map(drop),
-            (Problem::Matmul(_), _) => unreachable!("nothing competes for a product"),
+            (Problem::FusedMatmul(product, epilogue), _) => {
+                matmul::step_by_step(cx, product, *epilogue, |role| &self.operands[role]).map(drop)
+            }
+            (Problem::Matmul(_), _) => {
+                unreachable!("only the vendor's libraries compete for a product")
+            }
         }
     }
 

@@ -11,8 +11,8 @@ use std::fmt;
 use super::Target;
 use crate::hal::Choice;
 use crate::hal::{
-    Activation, BatchNorm, Convolution, Direction, Format, FusedConvolution, Matmul, MatrixLayout,
-    NormMode, PlanOptions, Pointwise, Problem, Properties, Search,
+    Activation, BatchNorm, Convolution, Direction, Format, FusedConvolution, Matmul,
+    MatmulEpilogue, MatrixLayout, NormMode, PlanOptions, Pointwise, Problem, Properties, Search,
 };
 
 /// A release that builds or checks a plan so differently that old records mislead raises this.
@@ -83,6 +83,19 @@ impl fmt::Display for Problem {
                 format!("fused {} {}", batch_norm(norm, *mode), activation(*last))
             }
             Self::Matmul(product) => matmul(product),
+            &Self::FusedMatmul(
+                ref product,
+                MatmulEpilogue { bias, residual, gelu, bias_gradient },
+            ) => {
+                let steps = [
+                    (bias, " bias"),
+                    (residual, " residual"),
+                    (gelu, " tanh-gelu"),
+                    (bias_gradient, " bias-gradient"),
+                ];
+                let steps: String = steps.iter().filter(|it| it.0).map(|it| it.1).collect();
+                format!("fused {}{steps}", matmul(product))
+            }
         })
     }
 }
@@ -103,7 +116,8 @@ pub(crate) fn check_of(problem: &Problem, choice: Option<&Choice>) -> String {
         }
         Problem::BatchNorm(norm, _) | Problem::FusedNorm(norm, ..) => round_data(&mut norm.shape),
         Problem::Activation(flat) | Problem::ActivationBackward(flat) => round(&mut flat.len),
-        Problem::Matmul(Matmul { dtype: _, batch, m, n, k, lhs, rhs }) => {
+        Problem::Matmul(product) | Problem::FusedMatmul(product, _) => {
+            let Matmul { dtype: _, batch, m, n, k, lhs, rhs } = product;
             [batch, m, n, k].into_iter().for_each(round);
             for side in [lhs, rhs] {
                 (side.leading, side.batch_stride) = (0, side.batch_stride.min(1));

@@ -30,6 +30,8 @@ fn target(change: impl FnOnce(&mut Properties, &mut PlanOptions), variable: &str
             threads_per_processor: 2048,
             shared_memory: 1 << 16,
             matrix_cores: &[],
+            tile_registers: None,
+            has_product_epilogues: false,
             has_coarse_f16: false,
             layer_library: Some("MIOpen"),
             graph_fault: None,

@@ -23,7 +23,9 @@ pub fn solve(problem: &Problem, tensors: &mut Tensors) {
             tensors.set(InputGrad, pairs.map(|(&y, dy)| dy * slope(flat.activation, y)).collect());
         }
         Problem::FusedConvolution(fused) => fuse(fused, tensors),
-        Problem::FusedNorm(..) => panic!("the conformance suite checks these plans"),
+        Problem::FusedNorm(..) | Problem::FusedMatmul(..) => {
+            panic!("the conformance suite checks these plans")
+        }
         Problem::Matmul(matmul) => multiply(matmul, tensors),
     }
 }

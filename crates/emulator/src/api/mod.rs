@@ -1,10 +1,11 @@
-//! The C functions of HIP, hiprtc, comgr and rocBLAS. Each has the safety contract of its original.
+//! The C functions of HIP, hiprtc, comgr, rocBLAS and hipBLASLt. Each has its original's contract.
 
 mod comgr;
 mod control;
 mod device;
 mod file_name;
 mod graph;
+mod hipblaslt;
 mod hiprtc;
 mod memory;
 mod miopen;

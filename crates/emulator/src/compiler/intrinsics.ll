@@ -102,3 +102,6 @@ define internal float @amdgcn.log.f32(float %x) {
   %y = call float @llvm.log2.f32(float %x)
   ret float %y
 }
+define internal void @amdgcn.sched.barrier(i32 %mask) {
+  ret void
+}

@@ -1,6 +1,7 @@
 //! Compiles GPU source for the CPU: clang's amdgcn front end, then LLVM's x86-64 back end.
 
 mod llvm;
+mod matrix;
 pub mod miopen;
 mod popen;
 mod retarget;

@@ -6,12 +6,14 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fmt::Write;
+use std::sync::LazyLock;
 
-use super::Result;
 use super::signature::{Kernel, size_of, table};
+use super::{Result, matrix};
 use crate::kernel::SHARED_BYTES;
 
-const INTRINSICS: &str = include_str!("intrinsics.ll");
+static INTRINSICS: LazyLock<String> =
+    LazyLock::new(|| include_str!("intrinsics.ll").to_owned() + &matrix::intrinsics());
 const TARGET: &str = "target triple = \"x86_64-unknown-linux-gnu\"\n\
     target datalayout = \"e-m:e-i64:64-i128:128-f80:128-n8:16:32:64-S128\"\n";
 const DYNAMIC_SHARED: &str = "@emulator.dynamic_shared";
@@ -70,7 +72,7 @@ pub fn to_host(ir: &str, arch: &str) -> Result<String> {
     let length = arch.len() + 1;
     let _ = writeln!(host, "@emulator.arch = constant [{length} x i8] c\"{arch}\\00\"");
     let _ = writeln!(host, "{DYNAMIC_SHARED} = global [{SHARED_BYTES} x i8] undef, align 256");
-    Ok(host + &table("emulator.shared", &shared) + &launchers + INTRINSICS)
+    Ok(host + &table("emulator.shared", &shared) + &launchers + &INTRINSICS)
 }
 
 /// The function or global that a line declares or defines, with its `@`.

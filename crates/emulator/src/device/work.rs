@@ -43,7 +43,11 @@ impl Work {
             Self::Launch(it) | Self::DamagedLaunch(it, ..) => return it.arguments.clone(),
             Self::Copy { to, from, .. } => vec![*to, *from],
             Self::Upload { to, .. } | Self::Fill { to, .. } => vec![*to],
-            Self::Gemm(it) => [it.a, it.b, it.c, it.d].map(|matrix| matrix.address).into(),
+            Self::Gemm(it) => [it.a, it.b, it.c, it.d]
+                .iter()
+                .map(|matrix| matrix.address)
+                .chain(it.vector())
+                .collect(),
             Self::Graph(_) | Self::Record(_) | Self::Wait(_) => Vec::new(),
         };
         addresses.into_iter().flat_map(usize::to_ne_bytes).collect()

@@ -10,6 +10,7 @@ use std::ptr;
 use corosensei::stack::{DefaultStack, Stack, StackPointer};
 use corosensei::{Coroutine, Yielder};
 
+use super::matrix::{Instruction, Lane};
 use super::state::{LANE, LOCAL_ID, Register};
 
 const STACK_BYTES: usize = 512 << 10;
@@ -31,6 +32,7 @@ enum Stop {
     Barrier,
     Shuffle { value: u64, from_lane: u32 },
     Ballot(bool),
+    Matrix(*mut Lane, Instruction),
 }
 
 static BLOCK: Register<Option<Block>> = Register::new(None);
@@ -86,14 +88,20 @@ impl Scheduler {
             let waiters = mem::replace(&mut self.at_exchange, Vec::with_capacity(64));
             // A lane that takes no part offers poison.
             let mut values = [u64::MAX; 64];
-            let mut votes = 0;
+            let (mut votes, mut tiles, mut product) = (0, Vec::new(), None);
             for waiter in &waiters {
                 match waiter.stop {
                     Stop::Shuffle { value, .. } => values[waiter.lane as usize] = value,
                     Stop::Ballot(vote) => votes |= u64::from(vote) << waiter.lane,
+                    Stop::Matrix(registers, instruction) => {
+                        // SAFETY: they lie on the stack of a fiber that waits.
+                        tiles.push((waiter.lane as usize, unsafe { &mut *registers }));
+                        product = Some(instruction);
+                    }
                     Stop::Idle | Stop::Barrier => {}
                 }
             }
+            product.inspect(|it| it.execute(&mut tiles));
             for waiter in waiters {
                 let answer = match waiter.stop {
                     Stop::Shuffle { from_lane, .. } => values[from_lane as usize % 64],
@@ -111,7 +119,9 @@ impl Scheduler {
         match stop {
             Stop::Idle => self.idle.push(fiber),
             Stop::Barrier => self.at_barrier.push(waiter),
-            Stop::Shuffle { .. } | Stop::Ballot(_) => self.at_exchange.push(waiter),
+            Stop::Shuffle { .. } | Stop::Ballot(_) | Stop::Matrix(..) => {
+                self.at_exchange.push(waiter)
+            }
         }
     }
 
@@ -170,6 +180,11 @@ extern "C" fn emulator_shuffle(value: u64, from_lane: u32) -> u64 {
 #[unsafe(no_mangle)]
 extern "C" fn emulator_ballot(predicate: i32) -> u64 {
     wait(Stop::Ballot(predicate != 0))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn emulator_matrix_product(registers: *mut Lane, factors: u32, is_bf16: u32) {
+    wait(Stop::Matrix(registers, Instruction { factors: factors as usize, is_bf16: is_bf16 != 0 }));
 }
 
 /// Starts below the top, or the frames of all fibers would compete for the same cache sets.

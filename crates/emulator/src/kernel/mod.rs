@@ -2,6 +2,7 @@
 
 mod block;
 mod launch;
+mod matrix;
 mod module;
 mod state;
 

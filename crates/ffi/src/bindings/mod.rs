@@ -6,6 +6,8 @@
 #[rustfmt::skip]
 pub mod hip;
 #[rustfmt::skip]
+pub mod hipblaslt;
+#[rustfmt::skip]
 pub mod hiprtc;
 #[rustfmt::skip]
 pub mod miopen;

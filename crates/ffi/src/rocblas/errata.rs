@@ -8,7 +8,7 @@ const FP16_ALT: u32 = 0x4;
 const GFX12_PIECE: usize = 65_536 - 256;
 
 #[derive(Clone, Copy)]
-pub(super) struct Errata {
+pub(crate) struct Errata {
     /// The most rows, and the most matrices, in one call.
     pub piece: usize,
     /// The flags of an `f16` product. gfx90a's matrix units flush subnormals, which loses every

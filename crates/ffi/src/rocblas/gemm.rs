@@ -41,7 +41,6 @@ pub struct Gemm {
     handle: Handle,
     shape: GemmShape,
     storage: sys::rocblas_datatype,
-    /// Elements that `lhs`, `rhs` and the output span.
     lens: [usize; 3],
 }
 
@@ -58,6 +57,23 @@ impl Matrix {
             sys::rocblas_operation_transpose
         } else {
             sys::rocblas_operation_none
+        }
+    }
+}
+
+impl GemmShape {
+    pub(crate) fn output(&self) -> Matrix {
+        Matrix { column_major: false, leading: self.n, batch_stride: self.m * self.n }
+    }
+
+    /// Elements that `lhs`, `rhs` and the output span.
+    pub(crate) fn lens(&self) -> Result<[usize; 3]> {
+        let Self { batch, m, n, k, lhs, rhs, .. } = *self;
+        match [lhs.span(batch, m, k), rhs.span(batch, k, n), self.output().span(batch, m, n)] {
+            [Some(lhs), Some(rhs), Some(output)] => Ok([lhs, rhs, output]),
+            _ => {
+                Err(Error::Invalid(format!("an empty, overlapping or oversized matrix: {self:?}")))
+            }
         }
     }
 }
@@ -81,16 +97,7 @@ impl Gemm {
                 return Ok(Support::No(error.to_string()));
             }
         }
-        let output = Matrix { column_major: false, leading: n, batch_stride: m * n };
-        match [lhs.span(batch, m, k), rhs.span(batch, k, n), output.span(batch, m, n)] {
-            [Some(lhs), Some(rhs), Some(output)] => {
-                let lens = [lhs, rhs, output];
-                Ok(Support::Yes(Self { handle: handle.clone(), shape, storage, lens }))
-            }
-            _ => {
-                Err(Error::Invalid(format!("an empty, overlapping or oversized matrix: {shape:?}")))
-            }
-        }
+        Ok(Support::Yes(Self { handle: handle.clone(), shape, storage, lens: shape.lens()? }))
     }
 
     /// Queues the product.

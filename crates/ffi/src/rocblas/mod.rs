@@ -2,7 +2,6 @@
 
 mod errata;
 mod gemm;
-mod kernels;
 
 use std::ffi::c_void;
 use std::ptr::null_mut;
@@ -11,11 +10,11 @@ use std::sync::Arc;
 pub use gemm::{Gemm, GemmShape, Matrix};
 use parking_lot::Mutex;
 
-use self::errata::Errata;
+pub(crate) use self::errata::Errata;
 use crate::bindings::rocblas as sys;
 use crate::hip::{Runtime, Stream};
 use crate::loader::{Soname, file_of};
-use crate::{Result, SearchPath};
+use crate::{Result, SearchPath, tensile};
 
 pub(crate) const SONAME: Soname = Soname { stem: "librocblas", versions: &[5, 4, 6, 7] };
 
@@ -84,8 +83,8 @@ impl Handle {
     pub fn new(library: &Library, stream: &Stream) -> Result<Self> {
         let properties = stream.device().properties()?;
         let file = file_of(library.0.rocblas_create_handle as *const c_void);
-        let folders = kernels::folders(file.as_deref(), std::env::var_os(kernels::VARIABLE));
-        let missing_kernels = kernels::missing(&folders, properties.architecture());
+        let missing_kernels =
+            tensile::missing_kernels("rocBLAS", file.as_deref(), properties.architecture());
 
         stream.device().enter()?;
         let mut raw = null_mut();

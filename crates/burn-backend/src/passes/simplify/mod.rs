@@ -1,6 +1,7 @@
 //! Algebra. Each rule looks at one recorded value, and may give other operations for it.
 
 mod indexing;
+mod quantized;
 mod slices;
 pub(super) mod sorts;
 mod sums;
@@ -15,9 +16,15 @@ use crate::ir::{Graph, Id, Ids, Op, Value};
 type Rule = fn(&mut Rewriter, Id) -> Option<Id>;
 
 /// The first that matches wins. Each has its line for `explain`.
-const FUSING_RULES: [(Rule, &str); 9] = [
+const FUSING_RULES: [(Rule, &str); 12] = [
     (sorts::start_of_sort, "simplify: only the first places of a sort are found"),
     (sorts::scatter_at_start, "simplify: only the first places of a sort get a gradient"),
+    (
+        quantized::product_with_packed,
+        "simplify: a product reads its quantized operand as it is packed",
+    ),
+    (quantized::slices_of_packed, "simplify: only the selected slices are dequantized"),
+    (sums::sum_of_sums, "simplify: a sum of sums is one sum"),
     (sums::sum_of_products, "simplify: a sum of products over a batch is one product"),
     (
         sums::sum_of_scaled_terms,

@@ -41,6 +41,24 @@ pub(super) fn narrow_widened(rewriter: &mut Rewriter, id: Id) -> Option<Id> {
     (rewriter.new[widened].dtype == value.dtype).then_some(widened)
 }
 
+/// Burn sums a bias's gradient one axis after another.
+pub(super) fn sum_of_sums(rewriter: &mut Rewriter, id: Id) -> Option<Id> {
+    let (old, outer) = (rewriter.old, &rewriter.old[id]);
+    let Op::Reduce(Reduction::Sum, axes) = &outer.op else { return None };
+    let rounded = outer.inputs[0];
+    let inner =
+        if old[rounded].op.is_map(Function::Narrow) { old[rounded].inputs[0] } else { rounded };
+    let first = &rewriter.new[rewriter.places[inner]];
+    let Op::Reduce(Reduction::Sum, earlier) = &first.op else { return None };
+    let (terms, rank) = (first.inputs[0], outer.shape.len());
+    let fits =
+        [inner, rounded].iter().all(|&it| rewriter.is_private(it) && old[it].shape.len() == rank)
+            && old.is_fold(id)
+            && rewriter.new[terms].shape.len() == rank;
+    let all = (0..rank).filter(|it| axes.contains(it) || earlier.contains(it)).collect();
+    fits.then(|| rewriter.add(Op::Reduce(Reduction::Sum, all), &[terms], &outer.shape, outer.dtype))
+}
+
 /// The batch axes that are summed join the product's inner axis, as in the gradient of a weight.
 pub(super) fn sum_of_products(rewriter: &mut Rewriter, id: Id) -> Option<Id> {
     let (old, sum) = (rewriter.old, &rewriter.old[id]);

@@ -5,6 +5,8 @@
 #define LAUNCH_BOUNDS __launch_bounds__(THREAD_COUNT, RESIDENT_BLOCKS)
 // Lets the kernel point at its parameter without making a copy of it for each thread.
 #define PARAMETER __grid_constant__
+#define COMPUTE_HERE(value)
+#define KEEP_ORDER()
 #define SHUFFLE_XOR(word, mask) __shfl_xor_sync(0xffffffffu, word, mask)
 
 DEVICE f32 decode_f16(f16 half) {
@@ -28,3 +30,8 @@ DEVICE f32 round_bf16(f32 value) {
   return __uint_as_float(pair);
 }
 #endif
+
+DEVICE f32 quick_exp2(f32 value) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(value));
+  return value;
+}

@@ -3,6 +3,7 @@
 #define ON_HOST 0
 #define UNROLL _Pragma("unroll")
 #define SHARED __shared__
+#define ALIGNED alignas
 #define BARRIER() __syncthreads()
 #define THREAD_INDEX ((int)threadIdx.x)
 
@@ -29,7 +30,7 @@ MATH_OF_ONE(sin) MATH_OF_ONE(cos) MATH_OF_ONE(tan) MATH_OF_ONE(sinh) MATH_OF_ONE
 MATH_OF_ONE(tanh) MATH_OF_ONE(asin) MATH_OF_ONE(acos) MATH_OF_ONE(atan) MATH_OF_ONE(asinh)
 MATH_OF_ONE(acosh) MATH_OF_ONE(atanh) MATH_OF_ONE(rint) MATH_OF_ONE(floor) MATH_OF_ONE(ceil)
 MATH_OF_ONE(trunc) MATH_OF_ONE(fabs)
-MATH_OF_TWO(pow) MATH_OF_TWO(fmod) MATH_OF_TWO(atan2) MATH_OF_TWO(hypot)
+MATH_OF_TWO(fmax) MATH_OF_TWO(pow) MATH_OF_TWO(fmod) MATH_OF_TWO(atan2) MATH_OF_TWO(hypot)
 
 DEVICE f32 multiply_add(f32 x, f32 y, f32 sum) { return fmaf(x, y, sum); }
 DEVICE f64 multiply_add(f64 x, f64 y, f64 sum) { return fma(x, y, sum); }

@@ -19,3 +19,14 @@ DEVICE f16 encode_f16(f32 value) { return __builtin_bit_cast(f16, (_Float16)valu
 // Only this architecture has an instruction for it.
 DEVICE f32 round_bf16(f32 value) { return (f32)(__bf16)value; }
 #endif
+
+DEVICE f32 quick_exp2(f32 value) { return __builtin_amdgcn_exp2f(value); }
+
+// Keeps arithmetic from moving down to its first use, with all its operands alive till then.
+#define COMPUTE_HERE(value) asm volatile("" : "+v"(value))
+// Keeps loads from moving up past it, where the RDNA cards would run out of registers.
+#ifdef __GFX9__
+#define KEEP_ORDER()
+#else
+#define KEEP_ORDER() __builtin_amdgcn_sched_barrier(0)
+#endif

@@ -4,6 +4,7 @@
 #define DEVICE static inline __attribute__((always_inline))
 #define UNROLL
 #define SHARED
+#define ALIGNED(bytes) __attribute__((aligned(bytes)))
 #define BARRIER()
 #define THREAD_INDEX 0
 #define THREAD_COUNT 1
@@ -23,6 +24,9 @@ typedef f64 sum_f32;
 
 #define MATH(name, x, ...) \
   _Generic((x), f32: __builtin_##name##f(x, ##__VA_ARGS__), default: __builtin_##name(x, ##__VA_ARGS__))
+
+// On a GPU it is one instruction, which flushes subnormal results.
+#define quick_exp2 __builtin_exp2f
 
 #define MULTIPLY_ADD(x, y, sum) ((x) * (y) + (sum))
 

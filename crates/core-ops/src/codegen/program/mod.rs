@@ -110,13 +110,24 @@ impl Operands {
 
 /// What one thread does with one element of each input. Every step rounds to its own type, so a
 /// chain gives the same bits as its steps run one by one.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Debug, Default, PartialEq, Eq, Hash)]
 pub struct Program {
     steps: SmallVec<[(Step, DType); 24]>,
     outputs: SmallVec<[Value; 8]>,
     sums: Option<[Value; 2]>,
     inputs: u8,
     scalars: u8,
+}
+
+impl Clone for Program {
+    /// A `SmallVec` clones one element at a time, and every launch clones a program.
+    fn clone(&self) -> Self {
+        Self {
+            steps: SmallVec::from_slice(&self.steps),
+            outputs: SmallVec::from_slice(&self.outputs),
+            ..*self
+        }
+    }
 }
 
 macro_rules! numbered {

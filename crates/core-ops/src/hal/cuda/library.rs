@@ -1,25 +1,27 @@
-//! Sends each problem to cuDNN or cuBLAS.
+//! Sends each problem to cuDNN, cuBLAS or cuBLASLt.
 
 use std::sync::Arc;
 
 use super::cublas::{Cublas, MatmulPlan};
+use super::cublaslt::{CublasLt, Product};
 use super::cudnn::{self, ActivationPlan, BatchNormPlan, Cudnn, Graph};
 use super::status::{Attempt, Failure, narrow, support};
 use super::stream::Stream;
 use crate::Result;
 use crate::hal::Choice;
-use crate::hal::{Candidate, Library, Plan, PlanOptions, Problem, Support};
+use crate::hal::{Candidate, Library, Plan, PlanOptions, Problem, Scratch, Support};
 
 pub(super) struct CudaLibrary {
     stream: Stream,
     cudnn: Arc<Cudnn>,
     cublas: Arc<Cublas>,
+    cublaslt: Arc<CublasLt>,
 }
 
 impl CudaLibrary {
     pub fn new(stream: &Stream) -> Result<Self> {
         let (cudnn, cublas) = (Cudnn::new(stream)?.into(), Cublas::new(stream)?.into());
-        Ok(Self { stream: stream.clone(), cudnn, cublas })
+        Ok(Self { stream: stream.clone(), cudnn, cublas, cublaslt: CublasLt::new(stream)?.into() })
     }
 
     pub fn versions(&self) -> Result<Vec<String>> {
@@ -51,7 +53,24 @@ impl CudaLibrary {
             }
             Problem::Activation(flat) => Box::new(ActivationPlan::forward(handle, flat)?),
             Problem::ActivationBackward(flat) => Box::new(ActivationPlan::backward(handle, flat)?),
-            Problem::Matmul(matmul) => Box::new(MatmulPlan::new(&self.cublas, matmul, options)?),
+            Problem::Matmul(matmul) if choice.is_none() => {
+                Box::new(MatmulPlan::new(&self.cublas, matmul, options)?)
+            }
+            Problem::Matmul(_) | Problem::FusedMatmul(..) => {
+                Box::new(Product::new(&self.cublaslt, problem, options)?.choose(choice)?)
+            }
+        })
+    }
+
+    fn products(
+        &self,
+        problem: &Problem,
+        options: &PlanOptions,
+    ) -> Result<Support<Vec<Candidate>>> {
+        self.stream.bind()?;
+        Ok(match support(Product::new(&self.cublaslt, problem, options))? {
+            Support::Yes(product) => Candidate::ranked(product.workspaces()),
+            Support::No(reason) => Support::No(reason),
         })
     }
 
@@ -68,7 +87,7 @@ impl CudaLibrary {
 }
 
 fn check_sizes(problem: &Problem) -> Attempt<()> {
-    if !matches!(problem, Problem::Matmul(_)) {
+    if problem.product().is_none() {
         for operand in problem.operands() {
             narrow(operand.len, "cuDNN")?;
         }
@@ -82,11 +101,26 @@ impl Library for CudaLibrary {
         problem: &Problem,
         options: &PlanOptions,
     ) -> Result<Support<Vec<Candidate>>> {
-        if !matches!(problem, Problem::Convolution(..) | Problem::FusedConvolution(_)) {
-            return Ok(Candidate::only());
+        match problem {
+            Problem::Convolution(..) | Problem::FusedConvolution(_) => {
+                self.stream.bind()?;
+                support(self.graph(problem).and_then(|graph| cudnn::candidates(&graph, options)))
+            }
+            Problem::FusedMatmul(..) => self.products(problem, options),
+            _ => Ok(Candidate::only()),
         }
-        self.stream.bind()?;
-        support(self.graph(problem).and_then(|graph| cudnn::candidates(&graph, options)))
+    }
+
+    fn search(
+        &mut self,
+        problem: &Problem,
+        options: &PlanOptions,
+        _: &mut dyn Scratch,
+    ) -> Result<Support<Vec<Candidate>>> {
+        match problem {
+            Problem::Matmul(_) => self.products(problem, options).map(Candidate::beside_default),
+            _ => self.candidates(problem, options),
+        }
     }
 
     fn build(

@@ -9,7 +9,7 @@ use std::mem::ManuallyDrop;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use cudarc::{cublas, cudnn, driver, nvrtc};
+use cudarc::{cublas, cublaslt, cudnn, driver, nvrtc};
 use libloading::Library;
 
 use super::status::Status;
@@ -47,7 +47,7 @@ pub(super) fn load_libraries() -> Result<()> {
     }
     let majors = [13, 12].into_iter().filter(|&major| major <= version / 1000);
     let sonames = |stem| majors.clone().map(|major| format!("lib{stem}.so.{major}")).collect();
-    // cuDNN comes last, since it loads the other two by name.
+    // cuDNN comes last, since it loads the others by name.
     let libraries = [
         Needed {
             name: "NVRTC",
@@ -62,6 +62,13 @@ pub(super) fn load_libraries() -> Result<()> {
             companion: Some("libcublasLt.so."),
             newest_symbol: "cublasSetWorkspace_v2",
             in_use: cublas::sys::culib,
+        },
+        Needed {
+            name: "cuBLASLt",
+            sonames: sonames("cublasLt"),
+            companion: None,
+            newest_symbol: "cublasLtMatmul",
+            in_use: cublaslt::sys::culib,
         },
         Needed {
             name: "cuDNN 9",

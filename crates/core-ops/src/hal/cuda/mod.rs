@@ -2,6 +2,7 @@
 
 mod capture;
 mod cublas;
+mod cublaslt;
 mod cudnn;
 mod kernel;
 mod library;

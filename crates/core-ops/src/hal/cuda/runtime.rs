@@ -49,6 +49,8 @@ impl CudaRuntime {
                     7 => &[DType::F16],
                     _ => &[],
                 },
+                tile_registers: (major >= 8).then_some(192),
+                has_product_epilogues: true,
                 has_coarse_f16: false,
                 layer_library: Some("cuDNN"),
                 graph_fault: None,

@@ -78,6 +78,14 @@ impl Status for cublasStatus_t {
     }
 }
 
+impl Status for cudarc::cublaslt::sys::cublasStatus_t {
+    type Checked = crate::Result<()>;
+
+    fn check(self, call: &str) -> Self::Checked {
+        self.result().map_err(|_| Error::Call(format!("{call} failed: {self:?}")))
+    }
+}
+
 impl Status for cudnnStatus_t {
     type Checked = Attempt<()>;
 

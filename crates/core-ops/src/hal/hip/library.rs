@@ -1,6 +1,6 @@
-//! MIOpen and rocBLAS on one stream.
+//! MIOpen, rocBLAS and hipBLASLt on one stream.
 
-use burn_miopen_ffi::{hip, miopen, rocblas};
+use burn_miopen_ffi::{hip, hipblaslt, miopen, rocblas};
 
 use super::call::{Planned, Planner};
 use super::convolution::Solvers;
@@ -14,6 +14,7 @@ use crate::{Error, Result};
 pub struct HipLibrary {
     pub miopen: miopen::Handle,
     pub rocblas: rocblas::Handle,
+    pub hipblaslt: Option<hipblaslt::Handle>,
     pub installation: Installation,
     shapes: ShapeBudget,
 }
@@ -26,6 +27,7 @@ impl HipLibrary {
         Ok(Self {
             miopen,
             rocblas: rocblas::Handle::new(&stack.rocblas, stream)?,
+            hipblaslt: matmul::open_hipblaslt(stack, stream),
             installation: Installation {
                 miopen: stack.miopen.version()?,
                 rocm: stack.hip.release()?,
@@ -54,6 +56,12 @@ impl HipLibrary {
                 Solvers::new(self, (conv, *direction), options)?.build(planner, choice)
             }
             (Problem::Convolution(..), None) => Ok(Support::No("no solver is named".into())),
+            (Problem::Matmul(product), None) => {
+                matmul::plan(&self.rocblas, planner, product, options)
+            }
+            (Problem::Matmul(_) | Problem::FusedMatmul(..), _) => {
+                matmul::plan_choice(self, planner, (problem, options), choice)
+            }
             (_, Some(_)) => Ok(Support::No("MIOpen takes no choice for it".into())),
             (Problem::BatchNorm(norm, mode), _) => norm::plan(miopen, planner, norm, *mode),
             (Problem::Activation(flat), _) => pointwise::forward(miopen, planner, flat),
@@ -62,7 +70,6 @@ impl HipLibrary {
             (Problem::FusedNorm(norm, mode, activation), _) => {
                 fused::norm(miopen, planner, norm, *mode, *activation, options)
             }
-            (Problem::Matmul(product), _) => matmul::plan(&self.rocblas, planner, product, options),
         }
     }
 }
@@ -88,6 +95,7 @@ impl Library for HipLibrary {
             (None, Problem::Convolution(conv, direction)) => {
                 Solvers::new(self, (conv, *direction), options)?.listed()?
             }
+            (None, Problem::FusedMatmul(..)) => matmul::candidates(self, (problem, options))?,
             (None, _) => Candidate::only(),
         };
         insist(problem, options, answer)
@@ -103,6 +111,9 @@ impl Library for HipLibrary {
             (None, Problem::Convolution(conv, direction)) => {
                 let planner = Planner::new(self.miopen.stream(), problem);
                 Solvers::new(self, (conv, *direction), options)?.found(&planner, scratch)
+            }
+            (None, Problem::Matmul(_)) => {
+                Ok(Candidate::beside_default(matmul::candidates(self, (problem, options))?))
             }
             _ => self.candidates(problem, options),
         }

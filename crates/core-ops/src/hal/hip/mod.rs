@@ -1,4 +1,4 @@
-//! AMD GPUs: the HIP runtime, hiprtc, MIOpen and rocBLAS.
+//! AMD GPUs: the HIP runtime, hiprtc, MIOpen, rocBLAS and hipBLASLt.
 
 mod call;
 mod capabilities;
@@ -74,13 +74,12 @@ pub fn open(index: usize, stream: Option<RawStream>) -> Result<Platform> {
         Some(stream) => unsafe { hip::Stream::borrowed(&device, stream.as_ptr()) },
         None => hip::Stream::new(&device)?,
     };
-    Ok(Platform {
-        runtime: Arc::new(runtime::HipRuntime::new(&stack, &stream)?),
-        library: Box::new(library::HipLibrary::new(&stack, &stream)?),
-    })
+    let library = library::HipLibrary::new(&stack, &stream)?;
+    let runtime = runtime::HipRuntime::new(&stack, &stream, library.hipblaslt.is_some())?;
+    Ok(Platform { runtime: Arc::new(runtime), library: Box::new(library) })
 }
 
-/// All four libraries.
+/// The four libraries that are needed.
 struct Stack {
     hip: hip::Runtime,
     hiprtc: hiprtc::Compiler,

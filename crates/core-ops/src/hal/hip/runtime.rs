@@ -21,7 +21,7 @@ pub struct HipRuntime {
 }
 
 impl HipRuntime {
-    pub fn new(stack: &Stack, stream: &hip::Stream) -> Result<Self> {
+    pub fn new(stack: &Stack, stream: &hip::Stream, has_hipblaslt: bool) -> Result<Self> {
         let device = stream.device().properties()?;
         let flags = [&format!("--offload-arch={}", device.target), "-O3", "-ffp-contract=off"]
             .map(String::from);
@@ -31,7 +31,11 @@ impl HipRuntime {
         // hiprtc's own version stays the same over many releases. Its file name does not.
         let file = stack.hiprtc.file().unwrap_or_default();
         let properties = Properties {
-            capabilities: capabilities::of(&device, graph_fault(stack.hip.release()?)),
+            capabilities: capabilities::of(
+                &device,
+                graph_fault(stack.hip.release()?),
+                has_hipblaslt,
+            ),
             platform: PlatformKind::Hip,
             architecture: device.architecture().into(),
             name: device.name,

@@ -177,7 +177,7 @@ pub fn open_fusion_database(handle: &Handle) -> Result<()> {
 }
 
 fn uses_miopen(problem: &Problem) -> bool {
-    !matches!(problem, Problem::Matmul(_))
+    problem.product().is_none()
 }
 
 fn plane(norm: &BatchNorm) -> usize {

@@ -33,6 +33,8 @@ pub(super) fn open() -> Result<Platform> {
             threads_per_processor: 1,
             shared_memory: 0,
             matrix_cores: &[],
+            tile_registers: None,
+            has_product_epilogues: false,
             has_coarse_f16: false,
             layer_library: None,
             graph_fault: None,

@@ -1,21 +1,40 @@
-//! Scaled dot-product attention: two matrix products around one kernel that turns scores into
-//! weights. Half types are widened first, since a score can overflow `f16`.
+//! Scaled dot-product attention, and its gradients.
 
-use crate::codegen::{Source, source};
-use crate::ops::copy::{cast, contiguous, copy_into, reshape, zeros};
-use crate::ops::matmul::matmul;
-use crate::runtime::Launch;
-use crate::{Context, Number, Result, Tensor};
+mod flash;
+mod products;
+mod tiling;
 
-const WEIGHTS: Source = source!("attention_weights");
+use super::copy::zeros;
+use super::random::Generator;
+use crate::hal::Real;
+use crate::{Context, DType, Result, Tensor};
 
-/// Queries go through in runs of about this many scores, so that memory grows with the length of
-/// the sequences and not with its square. On `host` a run fits the cache.
-const SCORES_PER_RUN: usize = 1 << 26;
-const HOST_SCORES_PER_RUN: usize = 1 << 18;
-/// With fewer queries a matrix product only waits for memory.
-const FEWEST_QUERIES_PER_RUN: usize = 64;
-const KEYS_PER_THREAD: usize = 8;
+/// The most columns of a query or a value that the flash kernels take.
+const LARGEST_HEAD: usize = 256;
+
+/// The most masks that attention takes.
+pub const MOST_MASKS: usize = 2;
+
+/// What lies between the products of queries with keys and the weights of the values, in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Scoring {
+    /// The factor of the products.
+    pub scale: Real,
+    /// The bound that `tanh` squeezes the scaled products under.
+    pub softcap: Option<Real>,
+    /// How many masks there are.
+    pub masks: usize,
+    /// The score of a masked key. If it is finite, there is neither a causal mask nor a bias.
+    pub fill: Real,
+    /// Whether a query ignores later keys. The last query is level with the last key.
+    pub is_causal: bool,
+    /// Whether a bias is added.
+    pub is_biased: bool,
+    /// What a query gives if all its scores are -∞: zero or NaN.
+    pub without_keys: Real,
+    /// The probability that a weight is kept, and the factor of those that are.
+    pub dropout: Option<[Real; 2]>,
+}
 
 /// The operands of attention, each `[batch, heads, rows, columns]`.
 #[derive(Clone, Copy)]
@@ -26,76 +45,43 @@ pub struct Attention<'a> {
     pub key: &'a Tensor,
     /// The values.
     pub value: &'a Tensor,
-    /// True where a query must ignore a key. It broadcasts.
-    pub mask: Option<&'a Tensor>,
+    /// True where a query must ignore a key. They broadcast.
+    pub masks: &'a [Tensor],
     /// Added to the scores last. It broadcasts.
     pub bias: Option<&'a Tensor>,
-    /// The factor of the scores.
-    pub scale: f64,
-    /// The bound that `tanh` squeezes the scaled scores under.
-    pub softcap: Option<f64>,
-    /// Whether a query ignores later keys. The last query is level with the last key.
-    pub causal: bool,
+    /// Where dropout's draws start. They are those of a tensor with the shape of the scores.
+    pub draws: Generator,
+    /// The rest.
+    pub scoring: Scoring,
+}
+
+/// Whether the flash kernels take heads of this type and these sizes. Only they have gradients, and
+/// take more than Burn's `attention` does.
+pub fn is_flash(dtype: DType, depth: usize, width: usize) -> bool {
+    dtype.compute() == DType::F32 && depth.max(width) <= LARGEST_HEAD
 }
 
 impl Attention<'_> {
-    /// Each query's mean of the values. A query that ignores every key gives zeros.
-    pub fn run(&self, cx: &mut Context) -> Result<Tensor> {
-        let [batch, heads, queries, depth] = [0, 1, 2, 3].map(|axis| self.query.shape()[axis]);
-        let [key_heads, keys, width] = [1, 2, 3].map(|axis| self.value.shape()[axis]);
-        let (shape, dtype) = ([batch, heads, queries, width], self.query.dtype());
+    /// Each query's mean of the values, and from the flash kernels two numbers for each query that
+    /// [`Self::gradients`] needs.
+    pub fn run(&self, cx: &mut Context) -> Result<(Tensor, Option<Tensor>)> {
+        let [batch, heads, queries, depth] = extents(self.query);
+        let ([.., keys, width], dtype) = (extents(self.value), self.query.dtype());
+        let shape = [batch, heads, queries, width];
         if keys == 0 || shape.contains(&0) {
-            return zeros(cx, &shape, dtype);
+            return Ok((zeros(cx, &shape, dtype)?, None));
         }
-        let query = cast(cx, self.query, dtype.compute())?;
-        let key = cast(cx, self.key, dtype.compute())?.view(|layout| layout.swap(2, 3));
-        let value = cast(cx, self.value, dtype.compute())?;
-        let attend = |cx: &mut Context, first: usize, len: usize| {
-            // The heads that share keys become rows of one matrix.
-            let rows = query.view(|layout| layout.narrow(2, first, len));
-            let rows = reshape(cx, &rows, &[batch, key_heads, heads / key_heads * len, depth])?;
-            let scores = matmul(cx, &rows, &key)?;
-            let scores = contiguous(cx, &scores)?;
-            self.weigh(cx, &scores, first, len)?;
-            let means = matmul(cx, &scores, &value)?;
-            reshape(cx, &means, &[batch, heads, len, width])
-        };
-
-        let on_host = cx.device.capabilities().is_cpu();
-        let scores = if on_host { HOST_SCORES_PER_RUN } else { SCORES_PER_RUN };
-        let run = (scores / (batch * heads * keys)).max(FEWEST_QUERIES_PER_RUN);
-        if run >= queries {
-            let output = attend(cx, 0, queries)?;
-            return cast(cx, &output, dtype);
+        if !is_flash(dtype, depth, width) {
+            cx.count_fallback(
+                "attention",
+                "the flash kernels take no f64, and no head of over 256 columns",
+            );
+            return Ok((self.by_products(cx)?, None));
         }
-        let output = cx.empty(&shape, dtype)?;
-        for first in (0..queries).step_by(run) {
-            let len = run.min(queries - first);
-            let part = attend(cx, first, len)?;
-            copy_into(cx, &part, &output.view(|layout| layout.narrow(2, first, len)))?;
-        }
-        Ok(output)
+        self.flash(cx).map(|(output, statistics)| (output, Some(statistics)))
     }
+}
 
-    /// Overwrites the packed scores of `len` queries with their weights.
-    fn weigh(&self, cx: &mut Context, scores: &Tensor, first: usize, len: usize) -> Result<()> {
-        let [batch, heads, queries] = [0, 1, 2].map(|axis| self.query.shape()[axis]);
-        let (keys, rows) = (self.key.shape()[2], batch * heads * len);
-        let threads = cx.threads_per_block();
-        let team = keys.div_ceil(KEYS_PER_THREAD).next_power_of_two().min(threads);
-        let mut launch = Launch::new(WEIGHTS);
-        launch.output("scores", scores).size("rows", rows).size("keys", keys).size("team", team);
-        launch.size("heads", heads).size("queries", len).size("first_query", first);
-        let lead = if self.causal { keys as isize - queries as isize } else { keys as isize };
-        launch.offset("lead", lead).number("scale", Number::float(self.scale, scores.dtype()));
-        launch.number("softcap", Number::float(self.softcap.unwrap_or(0.0), scores.dtype()));
-        for (name, flag, tensor) in [("mask", "MASKED", self.mask), ("bias", "BIASED", self.bias)] {
-            launch.constant(flag, tensor.is_some());
-            if let Some(tensor) = tensor {
-                let whole = tensor.view(|layout| layout.expand(&[batch, heads, queries, keys]));
-                launch.strided_input(name, &whole);
-            }
-        }
-        launch.run_blocks(cx, rows.div_ceil(threads / team))
-    }
+fn extents(tensor: &Tensor) -> [usize; 4] {
+    tensor.shape().try_into().expect("it has four axes")
 }

@@ -1,10 +1,12 @@
 //! Joining tensors along an axis.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::copy::{as_bits, copy_into};
 use super::fused::Preference;
 use crate::codegen::{Source, source};
 use crate::runtime::Launch;
-use crate::{Context, DType, Result, Tensor};
+use crate::{Context, DType, Dims, Layout, Result, Tensor};
 
 const CONCAT: Source = source!("concat");
 
@@ -16,6 +18,41 @@ const LEAST_PARTS: usize = 4;
 /// The elements that a block copies.
 const TILE: usize = 1024;
 
+/// A tensor grows if it is this many times as long as what is appended, and then gets this share more.
+const GROWTH: usize = 4;
+
+/// A result that starts with `first` already, if that is a tensor which keeps growing, such as a cache
+/// of keys. It grows in place where nothing else sees its memory, and otherwise moves to more room.
+pub fn grow(
+    cx: &mut Context,
+    first: &Tensor,
+    axis: usize,
+    shape: &[usize],
+    preference: &Preference,
+) -> Result<Option<Tensor>> {
+    let is_growing = first.buffer().is_joined.load(Relaxed)
+        && first.owners() == 1
+        && !first.is_empty()
+        && first.shape()[axis] >= GROWTH * (shape[axis] - first.shape()[axis])
+        && matches!(preference, Preference::None | Preference::Matrices)
+        && !cx.is_capturing();
+    if !is_growing {
+        return Ok(None);
+    }
+    let longer = first.layout().narrow(axis, 0, shape[axis]);
+    if longer.is_injective() && longer.fits(first.buffer_len()) {
+        return Ok(Some(first.view(|_| longer)));
+    }
+    let mut roomy = Dims::from(shape);
+    // A multiple of 16 keeps the other axes aligned.
+    roomy[axis] = (shape[axis] + shape[axis] / GROWTH).next_multiple_of(16);
+    let room =
+        cx.device.allocate(Layout::ordered(&roomy, &first.layout().axis_order()), first.dtype())?;
+    room.buffer().is_joined.store(true, Relaxed);
+    copy_into(cx, first, &room.view(|it| it.narrow(axis, 0, first.shape()[axis])))?;
+    Ok(Some(room.view(|it| it.narrow(axis, 0, shape[axis]))))
+}
+
 /// An uninitialized result. Unless its readers prefer another layout, it has that of the parts.
 pub fn allocate<'t>(
     cx: &Context,
@@ -24,7 +61,9 @@ pub fn allocate<'t>(
     preference: &Preference,
 ) -> Result<Tensor> {
     let inherited = cx.inherited_order(shape.len(), parts.take(1));
-    cx.device.allocate(preference.layout(cx, (shape, dtype), &inherited), dtype)
+    let joined = cx.device.allocate(preference.layout(cx, (shape, dtype), &inherited), dtype)?;
+    joined.buffer().is_joined.store(true, Relaxed);
+    Ok(joined)
 }
 
 /// Copies each part into `joined`, from its position along `axis` on.

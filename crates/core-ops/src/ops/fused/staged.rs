@@ -31,6 +31,8 @@ const MOST_ACROSS: usize = 16;
 const SHORTEST_RUN: usize = 128;
 /// A shorter line does not repay what a thread computes for it.
 const SHORTEST_LINE: usize = 64;
+/// Nor does a smaller tensor repay a kernel of its own.
+const LEAST_HOISTED: usize = 1 << 14;
 const BLOCKS_PER_PROCESSOR: usize = 4;
 /// The steps that a thread should take, where a line has that many and is not held.
 const THREAD_STEPS: usize = 16;
@@ -155,17 +157,29 @@ impl Tiling {
         outputs: &[Tensor],
     ) -> Option<Self> {
         let is_repeated = |it: &Tensor| it.shape() != space && it.len() > 1;
-        if !inputs.iter().any(is_repeated) || space.len() >= u64::BITS as usize {
+        if outputs[0].len() < LEAST_HOISTED
+            || !inputs.iter().any(is_repeated)
+            || space.len() >= u64::BITS as usize
+        {
             return None;
         }
-        let hoistable = program.hoistable_inputs(mask(inputs.iter().map(|it| it.shape() != space)));
-        let shared =
-            inputs.iter().enumerate().filter(|&(at, it)| hoistable >> at & 1 == 1 && it.len() > 1);
-        let repeats = |(_, input): (_, &Tensor)| {
+        let repeats = |input: &Tensor| {
             let layout = input.layout().expand(space);
             layout.strides().iter().rev().fold(0, |all, &it| all << 1 | u64::from(it == 0))
         };
-        let folded = shared.map(repeats).reduce(|all, it| all & it)?;
+        let common_repeats = |is_shared: &dyn Fn(&Tensor) -> bool| {
+            let hoistable = program.hoistable_inputs(mask(inputs.iter().map(is_shared)));
+            let shared = inputs
+                .iter()
+                .enumerate()
+                .filter(|&(at, it)| hoistable >> at & 1 == 1 && it.len() > 1);
+            shared.map(|it| repeats(it.1)).reduce(|all, it| all & it)
+        };
+        let mut folded = common_repeats(&|it| it.shape() != space)?;
+        // A row meets a column, as a label meets the positions of the classes.
+        if (0..space.len()).all(|axis| space[axis] == 1 || folded >> axis & 1 == 0) {
+            folded = common_repeats(&|it| it.shape().last() == Some(&1))?;
+        }
         let mut axes = Axes::new(space, outputs.iter(), folded);
         axes.keep_short_run(space);
         (axes.len(space) >= SHORTEST_LINE).then(|| {

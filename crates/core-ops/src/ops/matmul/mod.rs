@@ -1,5 +1,10 @@
 //! Batched matrix products: the vendor's GEMM for floats, a kernel for the rest.
 
+mod fused;
+
+pub(crate) use fused::step_by_step;
+pub use fused::{Finish, with_column_sums, with_finish};
+
 use super::copy;
 use crate::base::layout::coalesce;
 use crate::codegen::{Source, source};
@@ -9,7 +14,7 @@ use crate::{Context, Dims, Layout, Result, Tensor, broadcast};
 
 const MATMUL: Source = source!("matmul");
 
-/// A GEMM takes one batch axis. Up to this many calls are cheaper than packing the others into it.
+/// A GEMM takes one batch axis. Up to this many calls are cheaper than regrouping the others.
 const MOST_CALLS: usize = 16;
 
 /// The shape of `lhs × rhs`, if they fit each other. Axes before the last two broadcast.
@@ -21,7 +26,7 @@ pub fn output_shape(lhs: &[usize], rhs: &[usize]) -> Option<Dims> {
     Some(shape)
 }
 
-/// `lhs × rhs`, row-major, in the type of `lhs`.
+/// `lhs × rhs`, in the type of `lhs`.
 pub fn matmul(cx: &mut Context, lhs: &Tensor, rhs: &Tensor) -> Result<Tensor> {
     let shape = output_shape(lhs.shape(), rhs.shape()).expect("the caller checked the shapes");
     if lhs.is_empty() || rhs.is_empty() {
@@ -29,40 +34,76 @@ pub fn matmul(cx: &mut Context, lhs: &Tensor, rhs: &Tensor) -> Result<Tensor> {
     }
     let rhs = copy::cast(cx, rhs, lhs.dtype())?;
     let output = cx.empty(&shape, lhs.dtype())?;
-    if !(lhs.dtype().is_float() && on_vendor(cx, lhs, &rhs, &output)?) {
-        let (lhs, rhs) = (over_batch(lhs, &shape), over_batch(&rhs, &shape));
-        let mut launch = Launch::new(MATMUL);
-        for (name, operand) in [("lhs", &lhs), ("rhs", &rhs)] {
-            let (batch, matrix) = split_batch(operand.layout());
-            launch.input(name, operand).walk(name, &batch).axes(name, &matrix);
-        }
-        launch.output("out", &output).size("count", output.len()).run_each(cx, output.len())?;
+    if !lhs.dtype().is_float() {
+        return in_a_kernel(cx, [lhs, &rhs], output);
+    }
+    let [lhs, rhs] = [as_matrices(cx, lhs, &shape)?, as_matrices(cx, &rhs, &shape)?];
+    let Some(calls) = calls([&lhs, &rhs, &output]) else {
+        drop(output);
+        return regrouped(cx, [&lhs, &rhs], &shape);
+    };
+    let problem = Problem::Matmul(problem(&calls[0]));
+    if cx.device.capabilities().has_product_epilogues {
+        cx.winner(&problem)?;
+    }
+    let Some(plan) = cx.plan(&problem)? else { return in_a_kernel(cx, [&lhs, &rhs], output) };
+    for [lhs, rhs, output] in &calls {
+        cx.metered(&problem, |cx| {
+            plan.run(cx, &[(Role::Input, lhs), (Role::Weight, rhs), (Role::Output, output)])
+        })?;
     }
     Ok(output)
 }
 
-/// Whether the vendor's library took the product.
-fn on_vendor(cx: &mut Context, lhs: &Tensor, rhs: &Tensor, output: &Tensor) -> Result<bool> {
-    let mut as_matrices = |operand: &Tensor| {
-        let fits = operand.is_aligned()
-            && matrix_layout(operand.layout()).is_some()
-            && operand.layout().strides().iter().all(|&stride| stride >= 0);
-        let matrices = if fits { operand.clone() } else { copy::contiguous(cx, operand)? };
-        Ok::<_, crate::Error>(over_batch(&matrices, output.shape()))
-    };
-    let (lhs, rhs) = (as_matrices(lhs)?, as_matrices(rhs)?);
-    let calls = match calls([&lhs, &rhs, output]) {
-        Some(calls) => calls,
-        None => {
-            let (lhs, rhs) = (copy::contiguous(cx, &lhs)?, copy::contiguous(cx, &rhs)?);
-            calls([&lhs, &rhs, output]).expect("packed operands take one call")
-        }
-    };
-    let Some(plan) = cx.plan(&Problem::Matmul(problem(&calls[0])))? else { return Ok(false) };
-    for [lhs, rhs, output] in &calls {
-        plan.run(cx, &[(Role::Input, lhs), (Role::Weight, rhs), (Role::Output, output)])?;
+fn in_a_kernel(cx: &mut Context, operands: [&Tensor; 2], output: Tensor) -> Result<Tensor> {
+    let mut launch = Launch::new(MATMUL);
+    for (name, operand) in ["lhs", "rhs"].into_iter().zip(operands) {
+        let operand = over_batch(operand, output.shape());
+        let (batch, matrix) = split_batch(operand.layout());
+        launch.input(name, &operand).walk(name, &batch).axes(name, &matrix);
     }
-    Ok(true)
+    launch.output("out", &output).size("count", output.len()).run_each(cx, output.len())?;
+    Ok(output)
+}
+
+/// An operand whose matrices a GEMM can read, with the batch axes of the output.
+fn as_matrices(cx: &mut Context, operand: &Tensor, output: &[usize]) -> Result<Tensor> {
+    let fits = operand.is_aligned()
+        && matrix_layout(operand.layout()).is_some()
+        && operand.layout().strides().iter().all(|&stride| stride >= 0);
+    if fits {
+        return Ok(over_batch(operand, output));
+    }
+    let repeats = |axis: &usize| operand.layout().strides()[*axis] == 0;
+    let distinct = operand.view(|it| {
+        (0..operand.rank() - 2).filter(repeats).fold(it.clone(), |it, axis| it.narrow(axis, 0, 1))
+    });
+    Ok(over_batch(&copy::contiguous(cx, &distinct)?, output))
+}
+
+/// As one call. A batch axis along which one operand repeats joins the other's rows or columns, so
+/// that no repeat is ever copied.
+fn regrouped(cx: &mut Context, [lhs, rhs]: [&Tensor; 2], shape: &[usize]) -> Result<Tensor> {
+    let [rows, columns] = [shape.len() - 2, shape.len() - 1];
+    let moving = |wanted: [bool; 2]| -> Dims {
+        (0..rows)
+            .filter(|&axis| [lhs, rhs].map(|it| it.layout().strides()[axis] != 0) == wanted)
+            .collect()
+    };
+    let [both, left, right, neither] =
+        [[true, true], [true, false], [false, true], [false, false]].map(moving);
+    let mut stack = |operand: &Tensor, lines: &[usize], across: &[usize]| {
+        let len = |axes: &[usize]| axes.iter().map(|&axis| operand.shape()[axis]).product();
+        let ordered = operand.view(|it| it.permute(&[&both, lines, across].concat()));
+        let stack = copy::reshape(cx, &ordered, &[len(&both), len(lines), len(across)])?;
+        as_matrices(cx, &stack, stack.shape())
+    };
+    let (tall, wide) = ([&left[..], &[rows]].concat(), [&right[..], &[columns]].concat());
+    let [lhs, rhs] = [stack(lhs, &tall, &[columns])?, stack(rhs, &[rows], &wide)?];
+    let mut distinct = Dims::from(shape);
+    neither.iter().for_each(|&axis| distinct[axis] = 1);
+    let order = [&neither[..], &both, &tall, &wide].concat();
+    Ok(matmul(cx, &lhs, &rhs)?.view(|_| Layout::ordered(&distinct, &order).expand(shape)))
 }
 
 /// The operands as few aligned sets of `[batch, rows, columns]` views, if that takes no copy.

@@ -3,8 +3,12 @@
 //! A block is a rectangle with an extent along every axis, and may be the whole tensor. With each
 //! axis split into blocks and positions inside them, scales broadcast like any other operand.
 
+mod packing;
+mod product;
 mod scales;
 
+pub use packing::Packing;
+pub use product::PackedMatrix;
 pub use scales::{ScaleFormat, round_scales};
 
 use crate::ops::copy::{pad, reshape};
@@ -12,6 +16,7 @@ use crate::ops::elementwise::run_into;
 use crate::{Context, DType, Dims, Function, Number, Program, Result, Tensor, Tensors, Value};
 
 /// What the integers of a tensor stand for.
+#[derive(Clone, Copy)]
 pub struct Scaling<'a> {
     /// The extent of a block along each axis.
     pub block: &'a [usize],

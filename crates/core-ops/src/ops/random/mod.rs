@@ -6,6 +6,7 @@
 mod sampler;
 
 pub use crate::runtime::Generator;
+pub(super) use sampler::threshold;
 pub use sampler::{Distribution, Sampler};
 
 use crate::ops::copy::cast;
@@ -21,6 +22,14 @@ impl Generator {
     }
 }
 
+impl Launch {
+    /// The arguments of `philox.hip`.
+    pub(super) fn draws_from(&mut self, position: Generator) -> &mut Self {
+        let words = ["seed", "counter_low", "counter_high"].into_iter().zip(position.words());
+        words.fold(self, |launch, (name, word)| launch.number(name, word))
+    }
+}
+
 /// A tensor drawn from the stream at `position`.
 pub fn random(
     cx: &mut Context,
@@ -31,9 +40,7 @@ pub fn random(
     let drawn = cx.empty(shape, sampler.drawn_as)?;
     let mut launch = Launch::new(sampler.source);
     launch.output("result", &drawn).size("len", drawn.len()).constant("LANES", sampler.lanes);
-    for (name, word) in ["seed", "counter_low", "counter_high"].into_iter().zip(position.words()) {
-        launch.number(name, word);
-    }
+    launch.draws_from(position);
     for &(name, number) in &sampler.parameters {
         launch.number(name, number);
     }

@@ -63,8 +63,7 @@ impl Sampler {
         if !(0.0..=1.0).contains(&probability) {
             return Err("a probability lies between 0 and 1");
         }
-        let threshold = Number::float((probability * 2_f64.powi(32)).round(), DType::U64);
-        let parameters = vec![("threshold", threshold)];
+        let parameters = vec![("threshold", threshold(probability))];
         Ok(Self { source: BERNOULLI, parameters, lanes: 4, drawn_as: dtype, dtype })
     }
 
@@ -124,6 +123,11 @@ impl Sampler {
         let parameters = vec![("low", word(low)), ("span", word(high - low))];
         Ok(Self { source: INTEGER, parameters, lanes: 1, drawn_as: dtype, dtype })
     }
+}
+
+/// A random word is below this with that probability.
+pub(crate) fn threshold(probability: f64) -> Number {
+    Number::float((probability * 2_f64.powi(32)).round(), DType::U64)
 }
 
 fn nearest(value: f64, dtype: DType) -> f64 {

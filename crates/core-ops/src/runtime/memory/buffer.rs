@@ -23,6 +23,8 @@ pub(crate) struct Buffer {
     pub(crate) history: History,
     pub(crate) stain: Stain,
     pub(crate) has_unsigned_zeros: AtomicBool,
+    /// Whether it was made for the result of a concatenation.
+    pub(crate) is_joined: AtomicBool,
     /// Counts the allocator's buffers from 0.
     pub(crate) serial: u64,
 }
@@ -36,8 +38,8 @@ pub(crate) struct Lease {
 impl Buffer {
     pub(super) fn new(allocator: Arc<Allocator>, block: Block) -> Self {
         let serial = allocator.buffers_made.fetch_add(1, Relaxed);
-        let (lease, history, stain, has_unsigned_zeros) = Default::default();
-        Self { allocator, block, lease, history, stain, has_unsigned_zeros, serial }
+        let (lease, history, stain, has_unsigned_zeros, is_joined) = Default::default();
+        Self { allocator, block, lease, history, stain, has_unsigned_zeros, is_joined, serial }
     }
 
     pub(crate) fn address(&self) -> DevicePtr {

@@ -243,7 +243,7 @@ impl Allocator {
     /// serve what those did, so repeated work settles.
     fn release_outgrown(&self, books: &mut Books, segment: usize) -> Result<()> {
         let reserved: usize = books.usage.iter().map(|usage| usage.reserved).sum();
-        if reserved + segment <= 2 * books.high_water.max(books.in_use() + segment) {
+        if 4 * (reserved + segment) <= 7 * books.high_water.max(books.in_use() + segment) {
             return Ok(());
         }
         self.release_free_segments(books, Pool::LEAST_LARGE_SEGMENT..segment)

@@ -59,6 +59,8 @@ pub(super) struct Pool {
     segments: BTreeMap<DevicePtr, usize>,
     /// Blocks of the shared arena by their number of granules. They still count as taken.
     spares: [Vec<DevicePtr>; SPARE_SIZES],
+    /// The most granules that such a block has had.
+    largest_spare: usize,
 }
 
 impl Pool {
@@ -108,6 +110,11 @@ impl Pool {
         let bytes = wanted.next_multiple_of(GRANULE);
         if let Some(spare) = self.spares_of(bytes, arena).and_then(Vec::pop) {
             return Some((spare, bytes));
+        }
+        // Rising sizes would leave some of each behind.
+        if (self.largest_spare + 1..SPARE_SIZES).contains(&(bytes / GRANULE)) {
+            self.largest_spare = bytes / GRANULE;
+            self.merge_spares();
         }
         self.take_free(wanted, arena).or_else(|| {
             self.merge_spares();

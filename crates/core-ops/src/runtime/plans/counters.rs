@@ -85,6 +85,7 @@ pub(crate) fn kind<'s>(stats: &'s mut Stats, problem: &Problem) -> (&'static str
             ("fused batch norm backward", &mut stats.fusion_plans)
         }
         Problem::Matmul(_) => ("matmul", &mut calls.matmul),
+        Problem::FusedMatmul(..) => ("fused matmul", &mut calls.matmul),
     }
 }
 

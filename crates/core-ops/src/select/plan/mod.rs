@@ -88,7 +88,8 @@ impl Context<'_> {
                 refusals.push(detour.to_string());
                 detour.drawback()
             }
-            Entry::Refused => refusal,
+            // No setting brings an epilogue that the library lacks, and its kernel costs little.
+            Entry::Refused => refusal.filter(|_| !matches!(problem, Problem::FusedMatmul(..))),
         };
         let stats = &mut self.caches.stats;
         let op = kind(stats, problem).0;

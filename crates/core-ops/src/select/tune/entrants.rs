@@ -24,7 +24,8 @@ impl Context<'_> {
             return Ok(Vec::new());
         }
         let is_pinned = self.device.settings().default_winner.is_some();
-        let ours = (!is_pinned).then_some(Entrant::Route(Winner::Kernel));
+        let ours = (!is_pinned && !matches!(problem, Problem::Matmul(_)))
+            .then_some(Entrant::Route(Winner::Kernel));
         let entrants: Vec<_> = match problem {
             Problem::Convolution(conv, _) => return self.convolution_entrants(problem, conv),
             // The vendor's route for it is mostly a fusion plan, and takes the gradient's too.

@@ -33,15 +33,19 @@ impl Context<'_> {
 
     fn contest(&mut self, problem: &Problem) -> Result<Option<Winner>> {
         let device = self.device;
-        // A fusion plan competes with the best that its convolution can do alone.
-        if let Problem::FusedConvolution(fused) = problem
-            && device.options.search == Search::Auto
-        {
-            let alone = Problem::Convolution(fused.convolution.clone(), Direction::Forward);
-            if self.winner(&alone)?.is_none() {
-                let winner = self.contest(&alone)?;
-                device.tuner.lock().settle(&alone, winner);
+        // A fusion plan competes with the best that its first step can do alone.
+        let alone = match problem {
+            Problem::FusedConvolution(fused) => {
+                Some(Problem::Convolution(fused.convolution.clone(), Direction::Forward))
             }
+            Problem::FusedMatmul(product, _) => Some(Problem::Matmul(product.clone())),
+            _ => None,
+        };
+        if let Some(alone) = alone.filter(|_| device.options.search == Search::Auto)
+            && self.winner(&alone)?.is_none()
+        {
+            let winner = self.contest(&alone)?;
+            device.tuner.lock().settle(&alone, winner);
         }
         let budget = if device.options.search == Search::Auto { BUDGET } else { Duration::MAX };
         let Heat { mut timings, is_complete } = self.heat(problem, budget)?;

@@ -2,12 +2,13 @@
 
 use super::{Expected, Planted, Seeded, fill_seeded, poison};
 use crate::hal::{
-    Activation, BatchNorm, Direction, Format, FusedConvolution, NormMode, Problem, Role,
+    Activation, BatchNorm, Direction, Format, FusedConvolution, Matmul, MatmulEpilogue, NormMode,
+    Problem, Role,
 };
 use crate::ops::batch_norm::per_channel;
 use crate::ops::convolution::{self};
 use crate::ops::epilogue::Epilogue;
-use crate::ops::{batch_norm, copy, elementwise};
+use crate::ops::{batch_norm, copy, elementwise, matmul};
 use crate::{Context, DType, Function, Layout, Number, Result, Tensor, Winner};
 
 /// The plan's operands, and what its outputs must come to hold.
@@ -20,6 +21,7 @@ pub(super) fn unfused(
     match problem {
         Problem::FusedConvolution(fused) => steps.convolution(fused),
         Problem::FusedNorm(norm, mode, activation) => steps.norm(norm, *mode, *activation),
+        Problem::FusedMatmul(product, epilogue) => steps.product(problem, product, *epilogue),
         other => unreachable!("{other:?} is not fused"),
     }?;
     Ok((Seeded(steps.operands), steps.expected))
@@ -69,6 +71,28 @@ impl Steps<'_, '_> {
             value = self.activated(&value, activation)?;
         }
         self.expect(Role::Output, (&conv.output, conv.dtype, conv.format), value, 1.0)
+    }
+
+    fn product(
+        &mut self,
+        problem: &Problem,
+        product: &Matmul,
+        epilogue: MatmulEpilogue,
+    ) -> Result<()> {
+        let inputs = Seeded::inputs(self.cx, problem)?;
+        inputs
+            .0
+            .iter()
+            .try_for_each(|(role, tensor)| self.planted.write(self.cx, *role, tensor))?;
+        let mut results = matmul::step_by_step(self.cx, product, epilogue, |role| &inputs[role])?;
+        self.operands = inputs.0;
+        let (&Matmul { dtype, m, n, k, .. }, format) = (product, Format::ChannelsFirst);
+        self.expect(Role::Output, (&[m, n], dtype, format), results.remove(0), 1.0)?;
+        // Its terms are about the fourth root of 1 / k.
+        let typical = (k as f64).powf(0.25);
+        results.pop().map_or(Ok(()), |sums| {
+            self.expect(Role::ShiftGrad, (&[1, n], dtype, format), sums, typical)
+        })
     }
 
     fn norm(&mut self, norm: &BatchNorm, mode: NormMode, activation: Activation) -> Result<()> {

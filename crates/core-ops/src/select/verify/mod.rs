@@ -78,7 +78,7 @@ fn run(
         Problem::FusedNorm(norm, NormMode::Backward, _) if !planted.is_empty() => {
             batch_norm::repair_gradient(cx, norm, &operands.by_role())?;
         }
-        Problem::FusedConvolution(_) | Problem::FusedNorm(..) => {}
+        Problem::FusedConvolution(_) | Problem::FusedNorm(..) | Problem::FusedMatmul(..) => {}
     }
     expected.into_iter().try_for_each(|it| judge.compare(cx, it)).map(Support::Yes)
 }
@@ -173,7 +173,10 @@ impl Judge {
     fn new(cx: &mut Context, problem: &Problem) -> Result<Self> {
         let multiplies = matches!(
             problem,
-            Problem::Convolution(..) | Problem::FusedConvolution(_) | Problem::Matmul(_)
+            Problem::Convolution(..)
+                | Problem::FusedConvolution(_)
+                | Problem::Matmul(_)
+                | Problem::FusedMatmul(..)
         );
         let tolerance = cx.device.tolerance(problem.operands()[0].dtype, multiplies);
         Ok(Self {

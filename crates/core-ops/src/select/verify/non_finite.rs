@@ -33,6 +33,8 @@ impl Planted {
                 conv if fused.norm.is_some() => (&[Shift], conv.output[1]),
                 _ => (&[Input], 1),
             },
+            Problem::FusedMatmul(product, epilogue) if epilogue.bias => (&[Bias], product.n),
+            Problem::FusedMatmul(..) => (&[Weight], 1),
             Problem::Convolution(..) | Problem::BatchNorm(..) | Problem::Matmul(_) => (&[], 1),
         };
         let all: Vec<_> = roles.iter().flat_map(|&role| VALUES.map(|it| (role, it))).collect();

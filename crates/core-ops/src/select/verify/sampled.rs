@@ -2,9 +2,7 @@
 
 use super::{Judge, Seeded, single};
 use crate::codegen::{Source, source};
-use crate::hal::{
-    BatchNorm, Convolution, Direction, Matmul, MatrixLayout, NormMode, Problem, Role,
-};
+use crate::hal::{BatchNorm, Convolution, Direction, Matmul, NormMode, Problem, Role};
 use crate::{Context, Layout, Result, Tensor};
 
 const SUMS: Source = source!("sampled_sums");
@@ -21,7 +19,7 @@ pub(super) fn terms(problem: &Problem) -> usize {
     let (conv, direction) = match problem {
         Problem::Convolution(conv, direction) => (conv, *direction),
         Problem::FusedConvolution(fused) => (&fused.convolution, Direction::Forward),
-        Problem::Matmul(product) => return product.k,
+        Problem::Matmul(product) | Problem::FusedMatmul(product, _) => return product.k,
         _ => return 1,
     };
     let taps: usize = conv.weight[2..].iter().product();
@@ -79,7 +77,6 @@ pub(super) fn product(
     operands: &Seeded,
 ) -> Result<()> {
     let &Matmul { batch, m, n, k, lhs, rhs, .. } = product;
-    let steps = |it: MatrixLayout| if it.column_major { [1, it.leading] } else { [it.leading, 1] };
     let side = |role,
                 [outer, inner]: [usize; 2],
                 [outer_step, inner_step]: [usize; 2],
@@ -88,9 +85,9 @@ pub(super) fn product(
         shape: [outer, batch, inner, 1, 1, 1],
         strides: [outer_step, batch_stride, inner_step, 0, 0, 0],
     };
-    let [down, across] = steps(rhs);
+    let [down, across] = rhs.steps();
     let sides = [
-        side(Role::Input, [m, k], steps(lhs), lhs.batch_stride),
+        side(Role::Input, [m, k], lhs.steps(), lhs.batch_stride),
         side(Role::Weight, [n, k], [across, down], rhs.batch_stride),
         side(Role::Output, [m, n], [n, 1], m * n),
     ];

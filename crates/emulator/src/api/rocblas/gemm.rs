@@ -9,7 +9,7 @@ use super::{
     NOT_IMPLEMENTED, POINTER_MODE_HOST, SUCCESS, Status, faults, handles,
 };
 use crate::config::Config;
-use crate::device::{self, Handle, Memory, Ordinal, Work};
+use crate::device::{self, Handle, Ordinal, Work};
 use crate::error::Error;
 use crate::gemm::{Element, Gemm, Matrix, Scalar};
 use crate::sabotage;
@@ -79,20 +79,6 @@ fn check_types(gemm: &Gemm) -> Result<(), Status> {
     if is_uniform && is_known { Ok(()) } else { Err(NOT_IMPLEMENTED) }
 }
 
-fn check_memory(gemm: &Gemm, memory: &Memory) -> crate::error::Result {
-    let is_used = |scalar| match scalar {
-        Scalar::Host(value) => Ok(value != 0.0),
-        Scalar::Device(address) => memory.check(address, gemm.compute.size()).map(|()| true),
-    };
-    let multiplies = is_used(gemm.alpha)? && gemm.depth != 0;
-    let matrices =
-        [(gemm.a, multiplies), (gemm.b, multiplies), (gemm.c, is_used(gemm.beta)?), (gemm.d, true)];
-    matrices.iter().filter(|(_, is_used)| *is_used).try_for_each(|(matrix, _)| {
-        let (first, last) = (matrix.start(0), matrix.start(gemm.batches - 1));
-        memory.check(first.min(last), first.abs_diff(last).saturating_add(matrix.span()))
-    })
-}
-
 #[rustfmt::skip]
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rocblas_gemm_strided_batched_ex(
@@ -133,10 +119,10 @@ unsafe extern "C" fn rocblas_gemm_strided_batched_ex(
         };
         let (alpha, beta) = (scalar(alpha)?, scalar(beta)?);
         let precision = faults::precision(a.element, settings.math_mode, flags);
-        let mut gemm = Box::new(Gemm { a, b, c, d, depth, batches, alpha, beta, compute, precision });
+        let mut gemm = Box::new(Gemm { a, b, c, d, depth, batches, alpha, beta, compute, precision, epilogue: Default::default() });
         check_types(&gemm)?;
         let mut device = device::current();
-        check_memory(&gemm, &device.memory).map_err(|_| INVALID_POINTER)?;
+        gemm.check_memory(&device.memory).map_err(|_| INVALID_POINTER)?;
         for user in [Ordinal::current(), device.streams.owner(settings.stream).map_err(|_| INVALID_VALUE)?] {
             settings.owner.require(user, "a rocBLAS handle", Error::InvalidHandle).map_err(|_| INVALID_HANDLE)?;
         }

@@ -1,6 +1,6 @@
 //! rocBLAS handles and their settings.
 
-mod faults;
+pub(super) mod faults;
 mod gemm;
 
 use std::ffi::{CStr, c_char, c_int};
@@ -24,7 +24,7 @@ const INVALID_VALUE: Status = 11;
 const POINTER_MODE_HOST: c_int = 0;
 const ATOMICS_ALLOWED: c_int = 1;
 const DEFAULT_MATH: c_int = 0;
-const XF32_MATH: c_int = 1;
+pub(super) const XF32_MATH: c_int = 1;
 
 #[derive(Clone, Copy)]
 struct Settings {

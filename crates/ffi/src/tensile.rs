@@ -1,17 +1,21 @@
-//! Telling from rocBLAS's kernel folder whether it can run on a GPU.
+//! Telling from the kernel folder of rocBLAS or hipBLASLt whether it can run on a GPU.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-/// The variable with which a user points rocBLAS at another kernel folder.
-pub const VARIABLE: &str = "ROCBLAS_TENSILE_LIBPATH";
+/// The reason to refuse a GPU. `name` is the library's, and `file` its place.
+pub fn missing_kernels(name: &str, file: Option<&Path>, architecture: &str) -> Option<String> {
+    let chosen = std::env::var_os(format!("{}_TENSILE_LIBPATH", name.to_uppercase()));
+    missing(&folders(&name.to_lowercase(), file, chosen), architecture)
+        .map(|folder| format!("{name} has no kernels for {architecture} in {}", folder.display()))
+}
 
-/// The folders that the rocBLAS in `file` takes kernels from. Empty if they cannot be told.
-pub fn folders(file: Option<&Path>, chosen: Option<OsString>) -> Vec<PathBuf> {
+/// Empty if they cannot be told.
+fn folders(name: &str, file: Option<&Path>, chosen: Option<OsString>) -> Vec<PathBuf> {
     if let Some(chosen) = chosen {
         return vec![chosen.into()];
     }
-    let Some(root) = file.and_then(Path::parent).map(|lib| lib.join("rocblas")) else {
+    let Some(root) = file.and_then(Path::parent).map(|lib| lib.join(name)) else {
         return Vec::new();
     };
     // AMD installs to `rocblas/library`, and Debian to `rocblas/VERSION/library`.
@@ -20,8 +24,8 @@ pub fn folders(file: Option<&Path>, chosen: Option<OsString>) -> Vec<PathBuf> {
     roots.map(|root| root.join("library")).filter(|folder| folder.is_dir()).collect()
 }
 
-/// The reason to refuse, if there are folders and nothing in them is named for `architecture`.
-pub fn missing(folders: &[PathBuf], architecture: &str) -> Option<String> {
+/// The first folder, if nothing in any is named for `architecture`.
+fn missing<'f>(folders: &'f [PathBuf], architecture: &str) -> Option<&'f PathBuf> {
     let serves = |name: &str| {
         name.split(|letter: char| !letter.is_ascii_alphanumeric()).any(|word| word == architecture)
     };
@@ -30,7 +34,7 @@ pub fn missing(folders: &[PathBuf], architecture: &str) -> Option<String> {
         folder.ends_with(architecture)
             || entries(folder).any(|name| serves(&name.to_string_lossy()))
     });
-    (!found).then(|| format!("rocBLAS has no kernels for {architecture} in {}", first.display()))
+    (!found).then_some(first)
 }
 
 fn entries(folder: &Path) -> impl Iterator<Item = OsString> + use<> {
@@ -46,20 +50,20 @@ mod tests {
         for layout in ["rocblas/library", "rocblas/4.4.1/library"] {
             let lib = tempfile::tempdir().unwrap();
             let file = lib.path().join("librocblas.so.4");
-            assert_eq!(missing(&folders(Some(&file), None), "gfx1030"), None);
+            assert_eq!(missing(&folders("rocblas", Some(&file), None), "gfx1030"), None);
 
             let kernels = lib.path().join(layout);
             std::fs::create_dir_all(kernels.join("gfx942")).unwrap();
             std::fs::write(kernels.join("TensileLibrary_lazy_gfx1030.dat"), "").unwrap();
-            let found = folders(Some(&file), None);
+            let found = folders("rocblas", Some(&file), None);
             assert_eq!(missing(&found, "gfx1030"), None);
             assert_eq!(missing(&found, "gfx942"), None);
             for absent in ["gfx1031", "gfx103"] {
-                assert!(missing(&found, absent).unwrap().contains(absent));
+                assert_eq!(missing(&found, absent), Some(&kernels));
             }
 
-            let chosen = folders(Some(&file), Some(lib.path().join("nowhere").into()));
-            assert!(missing(&chosen, "gfx1030").unwrap().contains("nowhere"));
+            let chosen = folders("rocblas", Some(&file), Some(lib.path().join("nowhere").into()));
+            assert!(missing(&chosen, "gfx1030").unwrap().ends_with("nowhere"));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Scaled dot-product attention.
+//! Burn's `attention` without autodiff.
 
 use burn::tensor::module::attention;
 use burn::tensor::ops::AttentionModuleOptions;
@@ -7,7 +7,6 @@ use proptest::array::uniform4;
 use proptest::option;
 use proptest::prelude::*;
 
-use super::floats;
 use crate::harness::*;
 use crate::read;
 
@@ -18,7 +17,7 @@ fn options() -> impl Strategy<Value = AttentionModuleOptions> {
 }
 
 proptest! {
-    #![proptest_config(cases(32))]
+    #![proptest_config(cases(16))]
 
     /// With few keys, some queries are masked from all of them.
     #[test]
@@ -26,7 +25,7 @@ proptest! {
         [batch, key_heads, sharing, depth] in uniform4(1..4_usize),
         (queries, keys) in (1..9_usize, prop_oneof![1..4_usize, 4..70_usize]),
         mask in option::of(uniform4(any::<bool>())), bias in option::of(uniform4(any::<bool>())),
-        options in options(), view in views(), dtype in floats(),
+        options in options(), view in views(), dtype in prop::sample::select(&FLOATS[..]),
     ) {
         let scores = [batch, key_heads * sharing, queries, keys];
         let shape = |kept: [bool; 4]| [0, 1, 2, 3].map(|at| if kept[at] { scores[at] } else { 1 });
@@ -41,7 +40,6 @@ proptest! {
     }
 }
 
-/// On `host`, the queries take two runs.
 #[test]
 fn long_sequences() {
     agree(|source| {

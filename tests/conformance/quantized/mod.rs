@@ -1,3 +1,5 @@
+mod packed;
+
 use burn::tensor::module::linear;
 use burn::tensor::quantization::QuantValue::{self, Q2F, Q2S, Q4F, Q4S, Q8F, Q8S};
 use burn::tensor::quantization::ScaleDtype::{self, BF16, F16, F32, UE4M3, UE8M0};

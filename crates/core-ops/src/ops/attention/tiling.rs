@@ -1,0 +1,115 @@
+//! The sizes with which a flash kernel stays within a thread's registers and a block's shared memory.
+
+use crate::{Context, DType};
+
+/// Of a thread's registers. Plain arithmetic also keeps a whole factor and parts of a panel there.
+const PLAIN_TILE_REGISTERS: usize = 104;
+/// Four panels of this size, with their padding, fit the 48 KiB that every card gives a block.
+const PANEL_BYTES: usize = 8 << 10;
+const LONGEST_STEP: usize = 64;
+/// Where each score takes more registers: in plain arithmetic, or with a bias or a cap.
+const SHORTER_STEP: usize = 32;
+const ROUNDS: usize = 4;
+
+/// One of the three kernels.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Pass {
+    Forward,
+    QueryGradient,
+    KeyGradient,
+}
+
+/// The constants of `tiles.hip` and `steps.hip`.
+#[derive(Clone, Copy)]
+pub(super) struct Tiling {
+    /// What the matrix cores multiply, if they are used.
+    pub(super) matrix: Option<DType>,
+    pub(super) columns: usize,
+    pub(super) chunk: usize,
+    pub(super) step: usize,
+    pub(super) buffers: usize,
+    pub(super) tiles: usize,
+    pub(super) is_held: bool,
+    pub(super) resident_blocks: usize,
+    teams: usize,
+}
+
+impl Tiling {
+    /// For heads of up to `size` columns, of whose lines or keys the blocks own `[heads, count]`.
+    pub(super) fn new(
+        cx: &Context,
+        pass: Pass,
+        (dtype, size): (DType, usize),
+        [heads, count]: [usize; 2],
+        scales_first: bool,
+    ) -> Self {
+        let capabilities = cx.device.capabilities();
+        let matrix = (capabilities.tile_registers.is_some() && dtype != DType::F32)
+            .then_some(if capabilities.has_coarse_f16 { DType::BF16 } else { dtype });
+        let team = if matrix.is_some() {
+            capabilities.wave_width
+        } else {
+            capabilities.wave_width.min(32)
+        };
+        let columns = size.next_multiple_of(if size <= 96 { 16 } else { 64 });
+        let row_bytes = columns * matrix.map_or(4, DType::size);
+        let longest = if matrix.is_none() || scales_first { SHORTER_STEP } else { LONGEST_STEP };
+        let step = 1 << (PANEL_BYTES / row_bytes).clamp(16, longest).ilog2();
+        let widest = Self {
+            matrix,
+            columns,
+            chunk: columns,
+            step,
+            buffers: if step * row_bytes <= PANEL_BYTES { 2 } else { 1 },
+            tiles: 1,
+            is_held: true,
+            resident_blocks: 1,
+            teams: cx.threads_per_block() / team,
+        };
+        if capabilities.is_cpu() {
+            return Self { buffers: 1, ..widest };
+        }
+
+        let budget = matrix.and(capabilities.tile_registers).unwrap_or(PLAIN_TILE_REGISTERS);
+        // Two tiles halve the reads of shared memory, if the blocks still fill the device several times.
+        let doubled = [step, step.min(SHORTER_STEP)].map(|step| Self { tiles: 2, step, ..widest });
+        let is_plenty = heads * (count / doubled[0].block_lines())
+            >= ROUNDS * cx.device.properties().processors;
+        let doubled = doubled.into_iter().filter(|_| is_plenty && longest == LONGEST_STEP);
+        // Otherwise a second block computes while the first waits.
+        let paired = Self { step: step.min(SHORTER_STEP), resident_blocks: 2, ..widest };
+        let paired = (longest == LONGEST_STEP).then_some(paired);
+        // Each further chunk computes the scores again, which costs more than reading an operand again.
+        let narrower = [1, 2, 3, 4]
+            .into_iter()
+            .filter(|chunks| columns.is_multiple_of(16 * chunks))
+            .flat_map(|chunks| {
+                [(true, step), (true, step.min(32)), (false, step.min(32)), (false, 16)].map(
+                    |(is_held, step)| Self { chunk: columns / chunks, is_held, step, ..widest },
+                )
+            });
+
+        let mut choices = doubled.chain(paired).chain(narrower);
+        choices.find(|it| it.resident_blocks * it.registers(pass, team) <= budget).unwrap_or(Self {
+            chunk: 16,
+            is_held: false,
+            step: 16,
+            ..widest
+        })
+    }
+
+    pub(super) fn block_lines(&self) -> usize {
+        self.teams * self.tiles * 16
+    }
+
+    fn registers(&self, pass: Pass, team: usize) -> usize {
+        let (operands, results) = match pass {
+            Pass::Forward => (1, 1),
+            Pass::QueryGradient => (2, 1),
+            Pass::KeyGradient => (2, 2),
+        };
+        let held =
+            if self.is_held { self.columns / if self.matrix.is_some() { 2 } else { 1 } } else { 0 };
+        self.tiles * (operands * (held + self.step) + results * self.chunk) * 16 / team
+    }
+}
