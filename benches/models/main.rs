@@ -39,6 +39,7 @@ fn main() {
         .arg(switch("unchecked").help("Skip the comparison with fusion off"))
         .arg(switch("endure").help("Time nothing, and check that memory is flat over 10,000 steps"))
         .arg(switch("explain").help("Print the launches of one more step"))
+        .arg(switch("floor").help("Also time Burn alone, over a device that does nothing"))
         .arg(switch("bench").hide(true))
         .get_matches();
 
@@ -75,6 +76,12 @@ fn main() {
                     } = measure(model, case, dtype, mode, arguments.get_flag("explain"));
                     println!(
                         r#"{{{keys}, "mode": "{mode}", "ms": {ms:.3}, "untuned_ms": {untuned_ms:.3}, "first_s": {first_s:.1}, "settle_s": {settle_s:.1}, "peak_mib": {peak_mib}, "reserved_mib": {reserved_mib}, "launches": {launches}}}"#
+                    );
+                }
+                if arguments.get_flag("floor") {
+                    println!(
+                        r#"{{{keys}, "mode": "floor", "ms": {:.3}}}"#,
+                        floor(model, case, dtype)
                     );
                 }
                 if !arguments.get_flag("unchecked") && task != Task::Backward {
@@ -161,6 +168,16 @@ fn measure(
         reserved_mib,
         launches,
     }
+}
+
+/// The milliseconds of a step in Burn's dispatch and autodiff, and in our checks of shapes.
+fn floor(model: &Model, case: (Task, usize), dtype: DType) -> f64 {
+    let (device, _) = device::open(dtype, |it| it.does_nothing = true);
+    let mut workload = Workload::new(model, case, &device);
+    seconds(&device, WARM_UP_STEPS, || workload.step());
+    let mut rounds = [(); ROUNDS].map(|()| seconds(&device, STEPS_PER_ROUND, || workload.step()));
+    rounds.sort_by(f64::total_cmp);
+    rounds[ROUNDS / 2] * MS_PER_STEP
 }
 
 /// The time of `count` steps, whose results are held until the device has finished.

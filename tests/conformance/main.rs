@@ -32,6 +32,7 @@ mod programs;
 mod quantized;
 mod random;
 mod reduce;
+mod repeated;
 mod scan;
 mod settings;
 mod shared_launches;

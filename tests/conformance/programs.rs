@@ -11,6 +11,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
 use crate::harness::*;
+use crate::repeated::{WARM_UP, with_and_without};
 
 /// All four axes of every value have one length, so that any step fits any operands. Only at the
 /// longer one do values stay unwritten.
@@ -37,7 +38,7 @@ macro_rules! operations {
 operations! { |x, y, side, source|
     Sum => x + y,
     Product => x * y.tanh(),
-    Scale => x * 0.75 - 0.125,
+    Scale => x * source.fraction() - 0.125,
     // The shift keeps exact zeros away from the kink.
     Relu => relu(x - 0.013),
     KinklessRelu => relu(x).square().tanh(),
@@ -99,6 +100,8 @@ enum Then {
     Interlude,
     Flush,
     Read,
+    /// Another thread reads a result of its own from it.
+    Share,
 }
 
 #[derive(Clone, Debug)]
@@ -147,7 +150,7 @@ fn programs() -> impl Strategy<Value = Program> {
 
 impl Program {
     /// What it reads on the way, the values that it ends with, and its inputs' gradients.
-    fn run(&self, mut source: Source) -> Vec<Vec<f64>> {
+    fn run(&self, source: &mut Source) -> Vec<Vec<f64>> {
         let (device, shape, dtype) = (source.device.clone(), [self.side; 4], self.dtype);
         if self.differentiates {
             source.device = device.clone().autodiff();
@@ -165,7 +168,7 @@ impl Program {
             let [first, second] = step.operands.map(|back| values.len() - 1 - back % values.len());
             let y = values[second].clone();
             let x = if step.holds_operand { values[first].clone() } else { values.remove(first) };
-            let result = step.op.apply(x, y, &mut source);
+            let result = step.op.apply(x, y, source);
             match step.then {
                 Then::Nothing => {}
                 Then::Interlude => {
@@ -173,6 +176,10 @@ impl Program {
                 }
                 Then::Flush => device.flush().unwrap(),
                 Then::Read => results.push(result.to_data()),
+                Then::Share => {
+                    let shared = result.clone().without_autodiff();
+                    results.push(std::thread::spawn(|| shared.neg().into_data()).join().unwrap());
+                }
             }
             values.push(result);
         }
@@ -183,7 +190,22 @@ impl Program {
             results.extend(variables.map(|it| it.grad(&gradients).unwrap().into_data()));
         }
         results.extend(values.into_iter().map(Tensor::into_data));
+        source.device = device;
         results.iter().map(numbers).collect()
+    }
+
+    /// The same, but for what one step holds or does afterwards.
+    fn varied(&self, random: &mut fastrand::Rng) -> Self {
+        let mut varied = self.clone();
+        let step = &mut varied.steps[random.usize(..self.steps.len())];
+        match random
+            .choice([None, Some(Then::Flush), Some(Then::Read), Some(Then::Share)])
+            .flatten()
+        {
+            Some(then) => step.then = then,
+            None => step.holds_operand ^= true,
+        }
+        varied
     }
 }
 
@@ -202,18 +224,25 @@ fn error(results: &[Vec<f64>], exact: &[Vec<f64>]) -> f64 {
     results.iter().zip(exact).map(of_tensor).fold(0.0, f64::max)
 }
 
-#[test]
-fn a_random_program_is_as_exact_as_on_flex() {
+/// A test takes one in `stride` of the programs that are asked for.
+fn for_each_program(stride: u32, test: impl Fn(Program) -> Result<(), TestCaseError>) {
     let variable =
-        |name, default| std::env::var(name).map_or(default, |it| it.parse().expect(name));
-    let (count, seed) = (variable("RANDOM_PROGRAMS", 16), variable("RANDOM_SEED", 1));
+        |name, default: u32| std::env::var(name).map_or(default, |it| it.parse().expect(name));
+    let (count, seed) =
+        (variable("RANDOM_PROGRAMS", 16).div_ceil(stride), variable("RANDOM_SEED", 1));
     let rng_seed = RngSeed::Fixed(seed.into());
     let mut runner = TestRunner::new(Config { rng_seed, max_shrink_iters: 200, ..cases(count) });
+    let outcome = runner.run(&programs(), test);
+    outcome.unwrap_or_else(|failure| panic!("with RANDOM_SEED={seed}: {failure}"));
+}
+
+#[test]
+fn a_random_program_is_as_exact_as_on_flex() {
     let device = private(untuned);
-    let outcome = runner.run(&programs(), |program| {
-        let exact = program.run(Source::exact());
-        let [ours, flex] =
-            [device.clone(), Device::flex()].map(|it| error(&program.run(Source::new(it)), &exact));
+    for_each_program(1, |program| {
+        let exact = program.run(&mut Source::exact());
+        let [ours, flex] = [device.clone(), Device::flex()]
+            .map(|it| error(&program.run(&mut Source::new(it)), &exact));
         // Otherwise the type itself decides what is finite, as when a weight rounds to zero.
         prop_assume!(flex.is_finite());
         // Two orders of summation differ by chance, so a step may add one more rounding than Flex's.
@@ -221,5 +250,23 @@ fn a_random_program_is_as_exact_as_on_flex() {
         prop_assert!(ours <= 2.0 * flex + chance, "an error of {ours:e}, and Flex has {flex:e}");
         Ok(())
     });
-    outcome.unwrap_or_else(|failure| panic!("with RANDOM_SEED={seed}: {failure}"));
+}
+
+#[test]
+fn a_random_program_in_a_loop_has_the_same_bits_with_templates() {
+    let devices = with_and_without();
+    for_each_program(4, |program| {
+        let mut sources = devices.clone().map(Source::new);
+        let random = &mut fastrand::Rng::with_seed(program.steps.len() as u64);
+        for round in 0..WARM_UP + 4 {
+            let is_varied = round >= WARM_UP && round % 2 == 0;
+            let program = if is_varied { program.varied(random) } else { program.clone() };
+            let [repeated, anew] = sources.each_mut().map(|source| {
+                program.run(source).concat().into_iter().map(f64::to_bits).collect::<Vec<_>>()
+            });
+            prop_assert!(repeated == anew, "round {round} differs: {program:?}");
+        }
+        Ok(())
+    });
+    assert!(burn_miopen::stats(&devices[0]).repeated_dispatches > 0);
 }

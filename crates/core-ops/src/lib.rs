@@ -30,6 +30,7 @@ pub use runtime::fault::{FaultLog, Suspicion};
 pub use runtime::memory::{Allocator, MemoryUsage};
 pub use runtime::plans::Engine;
 pub use runtime::settings::{AllocatorMode, Guards, Settings};
+pub use runtime::template::{Input, Replay, Template, Variation};
 pub use runtime::tensor::Tensor;
 pub use select::tune;
 pub use store::Winner;

@@ -101,6 +101,11 @@ impl Source {
         self
     }
 
+    /// From 1/2 to 1, and the same in every float type.
+    pub fn fraction(&mut self) -> f64 {
+        self.units(&[1]).map(|unit| (32.0 + 32.0 * unit).round() / 64.0).sum()
+    }
+
     /// Uniform in -1 to 1.
     pub fn float<const D: usize>(&mut self, shape: [usize; D], dtype: DType) -> Tensor<D> {
         self.float_with(shape, dtype, |unit| 2.0 * unit - 1.0)

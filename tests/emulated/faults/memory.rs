@@ -51,6 +51,38 @@ fn after_running_out_a_process_frees_tensors_and_goes_on() {
 }
 
 #[test]
+fn running_out_inside_a_template_fails_only_what_needed_the_memory() {
+    if is_child() {
+        let device = miopen();
+        let step = |count: Tensor<1>| {
+            let count = (count + 1.0).cumsum(0);
+            let large = count.clone().expand([1 << 10, 1 << 10]).cumsum(0);
+            let (corner, count) =
+                (large.narrow(0, 1, 1).narrow(1, 0, 1) * 2.0, count.cumsum(0) + 1.0);
+            (device.flush(), corner, count)
+        };
+        let count = (0..5).fold(Tensor::zeros([1], &device), |count, _| step(count).2);
+        assert!(stats(&device).repeated_dispatches > 0);
+
+        let held = fill(&device, 1 << 19).0;
+        let (flushed, corner, count) = step(count);
+        for error in
+            [flushed.unwrap_err().to_string(), corner.try_into_data().unwrap_err().to_string()]
+        {
+            assert!(error.contains("out of device memory"), "{error}");
+        }
+        drop(held);
+        let (flushed, corner, count) = step(count);
+        flushed.unwrap();
+        return assert_eq!(
+            [corner.into_data(), count.into_data()].map(|it| numbers(&it)),
+            [[52.0], [14.0]]
+        );
+    }
+    rerun(&[SMALL_DEVICE]);
+}
+
+#[test]
 fn an_impossible_size_is_refused_without_asking_the_driver() {
     const HUGE: usize = 1 << 24;
     let device = private(|_| {});

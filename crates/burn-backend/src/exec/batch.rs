@@ -63,17 +63,22 @@ fn run_batch(
         is_capturing: snapshot.queues.iter().any(|it| executor.watch.is_capturing(it)),
         may_wait: !is_all,
     };
-    let schedule = executor.schedules.lock().of(std::mem::take(&mut snapshot.outline));
-    set_aside(executor, queue, &snapshot, &schedule);
+    let cached = executor.schedules.lock().of(std::mem::take(&mut snapshot.outline));
+    set_aside(executor, queue, &snapshot, &cached.schedule);
 
-    let _turn = (executor.live_threads() > 1 && snapshot.queues.len() == 1)
-        .then(|| executor.turns.take(cx, queue));
+    let is_own = snapshot.queues.len() == 1;
+    let _turn = (executor.live_threads() > 1 && is_own).then(|| executor.turns.take(cx, queue));
     // The batch that ends a long stretch finds the launch thread awake, and perhaps still busy.
     let runs_by_itself = !is_all && wanted.is_none();
     if queue.ran_by_itself.swap(runs_by_itself, Relaxed) || runs_by_itself {
         cx.defer_launches();
     }
-    Walk::new(&schedule, snapshot).run(cx);
+    let mut walk = Walk::new(&cached.schedule, snapshot);
+    // Another thread may have stepped aside in the midst of the same schedule.
+    match cached.repeats.try_lock().filter(|_| is_own && cx.takes_templates()) {
+        Some(mut repeats) => repeats.run(cx, walk),
+        None => walk.run(cx, 0..cached.schedule.steps.len()),
+    }
 }
 
 /// Sees to the nodes that the schedule leaves pending.

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use burn_miopen_core::Settings;
 use foldhash::fast::RandomState;
 use lru::LruCache;
+use parking_lot::Mutex;
 
+use super::repeat::Repeats;
 use crate::ir::Outline;
 use crate::passes::{Schedule, compile};
 
@@ -13,8 +15,13 @@ use crate::passes::{Schedule, compile};
 /// about a kilobyte.
 const VALUES_PER_PLAN: usize = 4;
 
+pub(super) struct Cached {
+    pub(super) schedule: Schedule,
+    pub(super) repeats: Mutex<Repeats>,
+}
+
 pub(super) struct Schedules {
-    known: LruCache<Outline, Arc<Schedule>, RandomState>,
+    known: LruCache<Outline, Arc<Cached>, RandomState>,
     values: usize,
     most_values: usize,
 }
@@ -29,11 +36,12 @@ impl Schedules {
         }
     }
 
-    pub(super) fn of(&mut self, outline: Outline) -> Arc<Schedule> {
+    pub(super) fn of(&mut self, outline: Outline) -> Arc<Cached> {
         if let Some(known) = self.known.get(&outline) {
             return known.clone();
         }
-        let schedule = Arc::new(compile(&outline.graph()));
+        let schedule =
+            Arc::new(Cached { schedule: compile(&outline.graph()), repeats: Mutex::default() });
         self.values += outline.len();
         self.known.push(outline, schedule.clone());
         while self.values > self.most_values

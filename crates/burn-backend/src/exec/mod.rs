@@ -16,6 +16,7 @@ mod node;
 mod origin;
 mod queue;
 mod record;
+mod repeat;
 mod script;
 mod snapshot;
 mod turns;

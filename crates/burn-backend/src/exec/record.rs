@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use burn_backend::{DType, Shape, TensorMetadata};
 use burn_miopen_core::ops::fused::MOST_SHARED_ELEMENTS;
-use burn_miopen_core::{Number, Result, Tensor};
+use burn_miopen_core::{Error, Number, Result, Tensor};
 use smallvec::SmallVec;
 
 use super::batch::{Extent, run_queue};
@@ -96,6 +96,12 @@ impl Operation<'_> {
             );
             queue.script.note_operand(&input.node);
             inputs.push(input.node);
+        }
+        if executor.device.settings().does_nothing {
+            let state = State::Failed(Error::Invalid(String::new()));
+            return MiopenTensor {
+                node: Node::new(name, executor, queue, (shape, dtype), state).into(),
+            };
         }
         if let Op::Map(_) = op {
             scalars.iter().for_each(|scalar| queue.script.note((scalar, shape.as_slice())));

@@ -1,24 +1,27 @@
 //! The executor. It makes no choice: it hands each step its tensors, and each node its result.
 
+use std::ops::Range;
 use std::sync::{Arc, Weak};
 
 use burn_miopen_core::ops::fused::{self, Job, Preference};
 use burn_miopen_core::ops::{concat, copy};
-use burn_miopen_core::{Context, Dims, Number, Result, Suspicion, Tensor, Tensors};
+use burn_miopen_core::{Context, Dims, Error, Number, Result, Suspicion, Tensor, Tensors};
 use smallvec::SmallVec;
 
 use super::snapshot::Snapshot;
 use super::{Node, Queue, Rectified, call, vendor};
 use crate::ir::{Id, Op, Scalar};
-use crate::passes::{Kernel, Load, Schedule, Step, Work};
+use crate::passes::{Kernel, Load, Schedule, Work};
 
 pub(super) struct Walk<'s> {
-    schedule: &'s Schedule,
+    pub(super) schedule: &'s Schedule,
     /// For each value: its node until it has its result, and that result until its last read.
     nodes: Vec<Option<Arc<Node>>>,
     results: Vec<Option<Result<Tensor>>>,
-    reads_left: Vec<u32>,
-    numbers: Vec<Number>,
+    pub(super) reads_left: Vec<u32>,
+    pub(super) numbers: Vec<Number>,
+    /// The nodes of the steps before this one have been started.
+    started: usize,
     queues: SmallVec<[&'static Queue; 1]>,
     /// Relus, each with the input for which it stands in.
     stand_ins: Vec<(Id, Weak<Node>)>,
@@ -49,26 +52,17 @@ impl<'s> Walk<'s> {
                 _ => {}
             }
         }
-        Self { schedule, nodes, results, reads_left, numbers, queues, stand_ins, current: (0, "") }
+        let (started, current) = (0, (0, ""));
+        Self { schedule, nodes, results, reads_left, numbers, started, queues, stand_ins, current }
     }
 
-    pub(super) fn run(mut self, cx: &mut Context) {
-        for step in &self.schedule.steps {
-            match &step.work {
-                Work::Call { value, results } => {
-                    self.begin(cx, step, results.iter().copied());
-                    self.call(cx, *value, results);
-                }
-                Work::Kernels(kernels) => {
-                    self.begin(
-                        cx,
-                        step,
-                        kernels.iter().flat_map(|it| &it.stores).map(|it| it.value),
-                    );
-                    self.kernels(cx, kernels);
-                }
+    pub(super) fn run(&mut self, cx: &mut Context, steps: Range<usize>) {
+        for at in steps {
+            self.begin(cx, at);
+            match &self.schedule.steps[at].work {
+                Work::Call { value, results } => self.call(cx, *value, results),
+                Work::Kernels(kernels) => self.kernels(cx, kernels),
                 Work::Concat { value, kernels, preference } => {
-                    self.begin(cx, step, [*value].into_iter());
                     let joined = self.concat(cx, *value, kernels, preference);
                     self.finish(*value, joined);
                 }
@@ -76,9 +70,10 @@ impl<'s> Walk<'s> {
         }
     }
 
-    fn begin(&mut self, cx: &mut Context, step: &Step, results: impl Iterator<Item = Id>) {
-        for id in results {
-            self.nodes[id].iter().for_each(|node| node.start());
+    fn begin(&mut self, cx: &mut Context, at: usize) {
+        let step = &self.schedule.steps[at];
+        for id in step.work.writes() {
+            self.nodes[id].iter().filter(|_| at >= self.started).for_each(|node| node.start());
             self.current = (self.schedule.graph[id].usage.queue as usize, step.name);
         }
         cx.begin(step.name, &self.queues[self.current.0].faults);
@@ -86,10 +81,50 @@ impl<'s> Walk<'s> {
         step.notes.iter().for_each(|&note| cx.trace_note(|| note.to_owned()));
     }
 
+    /// Starts the nodes of the next steps up to `end`, which write `results`, and drops those that
+    /// only later ones of them held. Says of each whether its node is left.
+    pub(super) fn start_ahead(&mut self, end: usize, results: &[Id]) -> Vec<bool> {
+        self.started = end;
+        results.iter().flat_map(|&id| &self.nodes[id]).for_each(|node| node.start());
+        let keep = |&id: &Id| {
+            let is_alone = self.nodes[id].as_ref().is_some_and(|it| Arc::strong_count(it) == 1);
+            if is_alone && self.rectified_input(id).is_none() {
+                self.nodes[id] = self.nodes[id].take().and_then(|it| Arc::try_unwrap(it).err());
+            }
+            self.nodes[id].is_some()
+        };
+        results.iter().map(keep).collect()
+    }
+
+    /// A value that is still to be read, unless it has failed.
+    pub(super) fn tensor(&self, id: Id) -> Option<&Tensor> {
+        self.results[id].as_ref()?.as_ref().ok()
+    }
+
+    pub(super) fn skip_reads(&mut self, id: Id, count: u32) {
+        self.reads_left[id] -= count;
+        if self.reads_left[id] == 0 {
+            self.results[id] = None;
+        }
+    }
+
+    /// Whether a node or a later step needs a value that the walk does not have.
+    pub(super) fn awaits(&self, id: Id) -> bool {
+        self.nodes[id].is_some() || self.reads_left[id] > 0 && self.results[id].is_none()
+    }
+
+    /// Gives all results of a step this error. The batch has one queue.
+    pub(super) fn fail(&mut self, at: usize, error: Error) {
+        let step = &self.schedule.steps[at];
+        let failure = self.queues[0].report(step.name, Err(error));
+        step.work.writes().into_iter().for_each(|id| self.finish(id, failure.clone()));
+    }
+
     fn call(&mut self, cx: &mut Context, id: Id, results: &[Id]) {
         let graph = &self.schedule.graph;
         let made = self.take_all(graph[id].inputs.iter().copied()).and_then(|inputs| {
-            let (inherited, scalars) = (Suspicion::of(&inputs), self.numbers(&graph[id].scalars));
+            let scalars = self.numbers(&graph[id].scalars, false);
+            let inherited = Suspicion::of(&inputs);
             let made = self.report(call::run(cx, &graph[id], inputs, &scalars))?;
             let suspicion = cx.take_suspicion().join(&inherited);
             made.iter().for_each(|it| suspicion.attach_to(it));
@@ -196,13 +231,15 @@ impl<'s> Walk<'s> {
         Ok(Job {
             space: Dims::from_slice(&kernel.space),
             inputs,
-            scalars: self.numbers(&kernel.scalars),
+            scalars: self.numbers(&kernel.scalars, kernel.lone_activation.is_none()),
             outputs: Tensors::new(),
         })
     }
 
-    fn numbers(&self, scalars: &[Scalar]) -> SmallVec<[Number; 8]> {
+    /// `are_opaque`: only a kernel reads them, so a template can take others in their place.
+    fn numbers(&self, scalars: &[Scalar], are_opaque: bool) -> SmallVec<[Number; 8]> {
         let number = |scalar: &Scalar| match *scalar {
+            Scalar::Parameter(at, _) if are_opaque => self.numbers[at as usize].as_parameter(at),
             Scalar::Parameter(at, _) => self.numbers[at as usize],
             Scalar::Constant(number) => number,
         };
@@ -218,7 +255,7 @@ impl<'s> Walk<'s> {
     }
 
     /// The last reader gets the only handle, and so may overwrite what no node holds.
-    fn take(&mut self, id: Id) -> Result<Tensor> {
+    pub(super) fn take(&mut self, id: Id) -> Result<Tensor> {
         self.reads_left[id] -= 1;
         let result = if self.reads_left[id] == 0 {
             self.results[id].take()
@@ -228,11 +265,15 @@ impl<'s> Walk<'s> {
         result.expect("a value is written before it is read")
     }
 
-    fn finish(&mut self, id: Id, result: Result<Tensor>) {
+    /// The unwritten value for which this one stands in, if anything still holds that.
+    fn rectified_input(&self, id: Id) -> Option<Arc<Node>> {
+        let node = self.schedule.graph[id].node?;
+        self.stand_ins.iter().find(|it| it.0 == node)?.1.upgrade()
+    }
+
+    pub(super) fn finish(&mut self, id: Id, result: Result<Tensor>) {
         if let Some(node) = self.nodes[id].take() {
-            let stands_in =
-                self.stand_ins.iter().find(|it| Some(it.0) == self.schedule.graph[id].node);
-            if let (Some(input), Ok(tensor)) = (stands_in.and_then(|it| it.1.upgrade()), &result) {
+            if let (Some(input), Ok(tensor)) = (self.rectified_input(id), &result) {
                 input.set_rectified(Rectified::Computed(tensor.clone()));
             }
             node.finish(result.clone());

@@ -18,7 +18,7 @@ mod tests;
 
 pub(crate) use held::NEGLIGIBLE;
 pub(crate) use order::MOST_WAITING_BYTES;
-pub(crate) use schedule::{Kernel, Load, LoneActivation, Schedule, Step, Work};
+pub(crate) use schedule::{Kernel, Load, LoneActivation, Schedule, Work};
 
 use crate::ir::Graph;
 

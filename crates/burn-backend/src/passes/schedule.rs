@@ -124,7 +124,7 @@ impl Kernel {
 
 impl Work {
     /// Once for each time that it takes a value.
-    pub(super) fn reads(&self, graph: &Graph) -> Vec<Id> {
+    pub(crate) fn reads(&self, graph: &Graph) -> Vec<Id> {
         match self {
             Self::Call { value, .. } => graph[*value].inputs.to_vec(),
             Self::Kernels(kernels) => kernels.iter().flat_map(Kernel::reads).collect(),
@@ -140,7 +140,29 @@ impl Work {
         }
     }
 
-    pub(super) fn writes(&self) -> Ids {
+    /// For each value that it writes, those whose bad data would make that wrong.
+    pub(crate) fn sources(&self, graph: &Graph) -> Vec<Vec<Id>> {
+        let Self::Kernels(kernels) = self else {
+            return vec![self.reads(graph); self.writes().len()];
+        };
+        let stores = kernels.iter().flat_map(|it| it.stores.iter().map(move |store| (it, store)));
+        let of_store = |(kernel, store): (&Kernel, &Store)| {
+            let reads = kernel.reads().enumerate();
+            reads.filter(|(at, _)| store.sources.0 >> at & 1 == 1).map(|it| it.1).collect()
+        };
+        stores.map(of_store).collect()
+    }
+
+    pub(crate) fn kernels(&self) -> impl Iterator<Item = &Kernel> {
+        let (whole, placed): (&[_], &[_]) = match self {
+            Self::Call { .. } => (&[], &[]),
+            Self::Kernels(kernels) => (kernels, &[]),
+            Self::Concat { kernels, .. } => (&[], kernels),
+        };
+        whole.iter().chain(placed.iter().flatten())
+    }
+
+    pub(crate) fn writes(&self) -> Ids {
         match self {
             Self::Call { results, .. } => results.clone(),
             Self::Kernels(kernels) => {

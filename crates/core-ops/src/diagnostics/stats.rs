@@ -24,6 +24,8 @@ pub struct Stats {
     pub searches: u64,
     /// Launches and calls that checks and searches made. They are in no other counter.
     pub trial_dispatches: u64,
+    /// Of the launches and calls, those that a repeated batch made without choosing them again.
+    pub repeated_dispatches: u64,
     /// Replays of a captured graph. Their work is in no other counter.
     pub graph_replays: u64,
     /// Work that the vendor's libraries refused, and that took a slower route.
@@ -78,6 +80,9 @@ pub struct Fallback {
     pub count: u64,
 }
 
+/// The values of the counters that running an operation adds to, fallbacks aside.
+pub(crate) type Work = [u64; 13];
+
 impl Stats {
     /// Launches, calls of the vendor or an engine, and runs of fusion plans together.
     pub fn dispatches(&self) -> u64 {
@@ -90,6 +95,35 @@ impl Stats {
         let activations = calls.activation_forward + calls.activation_backward;
         let unfused = convolutions + norms + activations + calls.matmul + self.engine_calls;
         self.launches + self.fusion_plans + unfused
+    }
+
+    fn work(&mut self) -> [&mut u64; 13] {
+        let calls = &mut self.vendor_calls;
+        [
+            &mut self.launches,
+            &mut self.fusion_plans,
+            &mut self.plan_hits,
+            &mut self.transpositions,
+            &mut calls.convolution_forward,
+            &mut calls.convolution_backward_data,
+            &mut calls.convolution_backward_weight,
+            &mut calls.batch_norm_inference,
+            &mut calls.batch_norm_training,
+            &mut calls.batch_norm_backward,
+            &mut calls.activation_forward,
+            &mut calls.activation_backward,
+            &mut calls.matmul,
+        ]
+    }
+
+    pub(crate) fn work_done(&mut self) -> Work {
+        self.work().map(|it| *it)
+    }
+
+    pub(crate) fn add_repeated(&mut self, work: &Work) {
+        let before = self.dispatches();
+        self.work().into_iter().zip(work).for_each(|(counter, more)| *counter += more);
+        self.repeated_dispatches += self.dispatches() - before;
     }
 
     /// Takes what a device that only runs trials has counted.
@@ -137,6 +171,7 @@ impl fmt::Display for Stats {
             "trials: {} checks of plain plans, {} searches, {} dispatches",
             self.plan_checks, self.searches, self.trial_dispatches
         )?;
+        writeln!(f, "repeated dispatches: {}", self.repeated_dispatches)?;
         writeln!(f, "graph replays: {}", self.graph_replays)?;
         writeln!(f, "plan cache: {} hits, {} misses", self.plan_hits, self.plan_misses)?;
         writeln!(f, "plan store: {} hits", self.plan_store_hits)?;

@@ -14,6 +14,7 @@ use crate::runtime::memory::Allocator;
 use crate::runtime::plans::DeviceStore;
 use crate::runtime::plans::{Formats, PlanCache, Watched};
 use crate::runtime::plans::{Ledger, end_pass};
+use crate::runtime::template::{Recorder, Variation};
 use crate::runtime::trace::Trace;
 use crate::{DType, FaultLog, Guards, Layout, Result, Settings, Stats, Suspicion, Tensor};
 
@@ -54,6 +55,9 @@ pub struct Context<'a> {
     pub(crate) suspicion: Suspicion,
     /// The capture that the current operation belongs to.
     pub(crate) recording: Option<Arc<Recording>>,
+    /// The template that the current steps become.
+    pub(crate) recorder: Option<Box<Recorder>>,
+    pub(crate) variation: Variation,
     /// Whether launches go to the submission queue.
     pub(crate) is_deferring: bool,
     /// Whether other threads may have the device while this one compiles.
@@ -117,6 +121,8 @@ impl Device {
             faults,
             suspicion: Suspicion::default(),
             recording: None,
+            recorder: None,
+            variation: Variation::None,
             is_deferring: false,
             is_courteous: false,
             _visit,
@@ -265,6 +271,7 @@ impl<'a> Context<'a> {
 
     /// Lets other threads have the device while `work` runs.
     pub fn aside<T>(&mut self, work: impl FnOnce() -> T) -> T {
+        self.note_variation(Variation::Passing);
         self.device.runtime.submissions.ring();
         let result = MutexGuard::unlocked(&mut self.caches, work);
         self.join_capture();

@@ -1,5 +1,6 @@
 //! Binding arguments to a kernel by name, and queueing it.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
@@ -11,8 +12,9 @@ use crate::explain::Route;
 use crate::hal::Grid;
 use crate::runtime::capture::{Arguments, Step};
 use crate::runtime::memory::Buffer;
+use crate::runtime::template::{Place, Recorder, ScalarArgument};
 use crate::runtime::trace::Operands;
-use crate::{Context, Layout, Number, Result, Tensor};
+use crate::{Context, Layout, Number, Result, Tensor, Variation};
 
 /// The largest size that 32-bit indices serve. A grid-stride loop may step well past its end.
 const NARROW_LIMIT: usize = 1 << 30;
@@ -31,8 +33,14 @@ pub(crate) struct Launch {
     values: SmallVec<[u64; 256]>,
     /// Freed before the launch is queued, their memory could go to another thread's upload.
     tensors: SmallVec<[Arc<Buffer>; 16]>,
+    /// The position of each in `values`.
+    addresses: SmallVec<[u16; 16]>,
     /// The positions in `tensors` of those that the kernel writes.
     written: SmallVec<[usize; 8]>,
+    /// The positions in `values` that hold a parameter, each with its number.
+    parameters: Vec<(usize, u32)>,
+    /// Whether its arguments differ from run to run by themselves.
+    varies: bool,
     traced: Operands,
     walks: usize,
     largest_size: usize,
@@ -56,7 +64,10 @@ impl Launch {
             signature,
             values: SmallVec::new(),
             tensors: SmallVec::new(),
+            addresses: SmallVec::new(),
             written: SmallVec::new(),
+            parameters: Vec::new(),
+            varies: false,
             traced: Operands::default(),
             walks: 0,
             largest_size: 0,
@@ -152,7 +163,7 @@ impl Launch {
 
     /// `a->NAME`, in the type that the number's arithmetic happens in.
     pub(crate) fn number(&mut self, name: &'static str, number: Number) -> &mut Self {
-        self.values.push(number.bits());
+        self.push_number(number);
         self.declare(name, Declaration::Number(number.dtype().compute()))
     }
 
@@ -165,7 +176,7 @@ impl Launch {
     ) -> &mut Self {
         let end = self.values.len() + len;
         let dtype = numbers.fold(None, |_, number| {
-            self.values.push(number.bits());
+            self.push_number(number);
             Some(number.dtype().compute())
         });
         assert!(self.values.len() <= end, "{name} has room for {len} numbers");
@@ -198,6 +209,12 @@ impl Launch {
     pub(crate) fn staged_program(&mut self, program: &Program, per_line: [u32; 2]) -> &mut Self {
         self.signature.per_line = Some(per_line);
         self.program(program)
+    }
+
+    /// Keeps it out of templates, since the next run would have other arguments.
+    pub(crate) fn varies(&mut self) -> &mut Self {
+        self.varies = true;
+        self
     }
 
     /// For a kernel with next to no work before its loop, which a GPU schedules best block by block.
@@ -240,10 +257,14 @@ impl Launch {
 
         // Compiling lets other threads in, which must not come between a ticket and its launch.
         let kernel = cx.kernel(self.source, &self.signature)?;
-        let arguments = self.pack(cx)?;
+        if self.varies {
+            cx.note_variation(Variation::Lasting);
+        }
+        let (arguments, places) = self.pack(cx)?;
         let written = self.written.iter().map(|&at| &self.tensors[at]);
         written.clone().for_each(|buffer| cx.note_write(buffer));
         let step = Step::Kernel { kernel, grid, arguments };
+        cx.tell_recorder(|recorder| self.note_on(recorder, step.clone(), &places));
         if cx.prepare_launch(&self.tensors, true)? {
             cx.defer(step, written);
         } else {
@@ -271,12 +292,19 @@ impl Launch {
     fn push_tensor(&mut self, tensor: &Tensor, written: bool) {
         self.largest_tensor = self.largest_tensor.max(tensor.len());
         self.largest_size = self.largest_size.max(tensor.len()).max(tensor.buffer_len());
+        self.addresses.push(self.values.len() as u16);
         self.values.push(tensor.address());
         if written {
             self.written.push(self.tensors.len());
         }
         self.tensors.push(tensor.buffer().clone());
         self.traced.push(tensor, written);
+    }
+
+    fn push_number(&mut self, number: Number) {
+        let (bits, parameter) = number.as_argument();
+        self.parameters.extend(parameter.map(|it| (self.values.len(), it)));
+        self.values.push(bits);
     }
 
     fn push_index(&mut self, value: isize) {
@@ -289,28 +317,43 @@ impl Launch {
         self
     }
 
-    /// The argument struct.
-    fn pack(&self, cx: &mut Context) -> Result<Arguments> {
+    fn note_on(&self, recorder: &mut Recorder, step: Step, places: &[Range<usize>]) -> Option<()> {
+        let pointers =
+            self.tensors.iter().zip(&self.addresses).enumerate().map(|(at, (it, &value))| {
+                let (value, is_written) = (usize::from(value), self.written.contains(&at));
+                (Place::Word(places[value].start / 8), &**it, self.values[value], is_written)
+            });
+        let scalars = self.parameters.iter().map(|&(value, parameter)| ScalarArgument {
+            parameter: parameter as usize,
+            bytes: places[value].clone(),
+        });
+        recorder.note_launch(step, pointers, scalars.collect())
+    }
+
+    /// The argument struct. While a template is recorded, also the bytes that each value takes in it.
+    fn pack(&self, cx: &mut Context) -> Result<(Arguments, Vec<Range<usize>>)> {
         let index = if self.signature.wide_indices { 8 } else { 4 };
         // No field takes more than a word, and only a walk has fields without values.
         let room = self.values.len() + 2 * self.signature.walk_rank * self.walks + 3;
-        let mut packed = Packed { words: smallvec![0; room], bytes: 0 };
+        let places = cx.recorder.is_some().then(Vec::new);
+        let mut packed = Packed { words: smallvec![0; room], bytes: 0, places };
         let mut values = &self.values[..];
         let mut take =
             |len: usize| values.split_off(..len).expect("each declaration pushed its values");
         for (_, declaration) in &self.signature.declarations {
             match *declaration {
-                Declaration::Tensor { .. } => packed.extend(take(1), 8),
-                Declaration::Tensors { len, .. } => packed.extend(take(len), 8),
-                Declaration::Index => packed.extend(take(1), index),
-                Declaration::Indices { len, .. } => packed.extend(take(len), index),
-                Declaration::Number(dtype) => packed.extend(take(1), dtype.size()),
-                Declaration::Numbers { dtype, len } => packed.extend(take(len), dtype.size()),
+                Declaration::Tensor { .. } => packed.place(take(1), 8),
+                Declaration::Tensors { len, .. } => packed.place(take(len), 8),
+                Declaration::Index => packed.place(take(1), index),
+                Declaration::Indices { len, .. } => packed.place(take(len), index),
+                Declaration::Number(dtype) => packed.place(take(1), dtype.size()),
+                Declaration::Numbers { dtype, len } => packed.place(take(len), dtype.size()),
                 Declaration::Walk => {
-                    let rank = take(1)[0] as usize;
-                    packed.extend(&[rank as u64], index);
+                    let rank = take(1);
+                    packed.place(rank, index);
+                    let rank = rank[0] as usize;
                     for _ in ["extents", "strides"] {
-                        packed.extend(take(rank), index);
+                        packed.place(take(rank), index);
                         (rank..self.signature.walk_rank).for_each(|_| packed.extend(&[0], index));
                     }
                 }
@@ -329,7 +372,7 @@ impl Launch {
             )));
         }
         packed.words.truncate(packed.bytes / 8);
-        Ok(packed.words)
+        Ok((packed.words, packed.places.unwrap_or_default()))
     }
 }
 
@@ -345,9 +388,20 @@ fn access(tensor: &Tensor, written: bool) -> Access {
 struct Packed {
     words: Arguments,
     bytes: usize,
+    places: Option<Vec<Range<usize>>>,
 }
 
 impl Packed {
+    /// [`Self::extend`], for the next of a launch's values.
+    #[inline(always)]
+    fn place(&mut self, values: &[u64], size: usize) {
+        self.extend(values, size);
+        if let Some(places) = &mut self.places {
+            let starts = (1..=values.len()).rev().map(|left| self.bytes - left * size);
+            places.extend(starts.map(|start| start..start + size));
+        }
+    }
+
     /// `size` is a power of two.
     #[inline(always)]
     fn extend(&mut self, values: &[u64], size: usize) {

@@ -11,6 +11,7 @@ pub(crate) mod plans;
 pub(crate) mod prepacked;
 pub(crate) mod settings;
 pub(crate) mod submission;
+pub(crate) mod template;
 pub(crate) mod tensor;
 pub(crate) mod trace;
 

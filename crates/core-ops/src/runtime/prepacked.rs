@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use crate::base::layout::coalesce;
 use crate::runtime::memory::Buffer;
-use crate::{Context, DType, Layout, Result, Tensor, Tensors};
+use crate::{Context, DType, Layout, Result, Tensor, Tensors, Variation};
 
 /// Room for a weight that several layers share, each with a norm of its own.
 const COPIES_PER_BUFFER: usize = 8;
@@ -36,18 +36,36 @@ pub(crate) struct History {
     copies: Mutex<Vec<Copy>>,
 }
 
-struct Copy {
+/// What a copy is made of and how, apart from its sources' contents.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Lookup {
     recipe: (&'static str, u64),
-    sources: Vec<(u64, Layout, DType)>,
-    /// The buffer of each source.
-    buffers: Vec<Weak<Buffer>>,
+    sources: SmallVec<[(Layout, DType); 1]>,
+    first_target: (Layout, DType),
+}
+
+impl Lookup {
+    /// The copy of what these buffers hold now, if there is one.
+    pub(crate) fn find(&self, sources: &[&Buffer]) -> Option<Tensors> {
+        let versions = sources.iter().map(|it| it.history.version());
+        let is_it = |copy: &&Copy| {
+            copy.sources.iter().map(|it| Some(it.1)).eq(versions.clone()) && copy.lookup == *self
+        };
+        sources[0].history.copies.lock().iter().find(is_it).map(|copy| copy.targets.clone())
+    }
+}
+
+struct Copy {
+    lookup: Lookup,
+    /// The buffer of each source, and its version.
+    sources: Vec<(Weak<Buffer>, u64)>,
     targets: Tensors,
 }
 
 impl Copy {
     /// Whether no source has been written or dropped since it was made.
     fn is_current(&self) -> bool {
-        self.buffers.iter().zip(&self.sources).all(|(buffer, (version, ..))| {
+        self.sources.iter().all(|(buffer, version)| {
             buffer.upgrade().is_some_and(|buffer| buffer.history.version() == Some(*version))
         })
     }
@@ -109,6 +127,7 @@ impl Context<'_> {
         let versions: Option<SmallVec<[_; 8]>> =
             sources.iter().map(|source| source.buffer().history.version()).collect();
         let Some(versions) = versions else {
+            self.note_variation(Variation::Lasting);
             return allocate(self).and_then(|targets| make(self, targets));
         };
         if self.is_capturing() {
@@ -116,33 +135,32 @@ impl Context<'_> {
             return self.capture_as_refresh(sources, |cx| make(cx, targets));
         }
 
-        let (copies, name) =
-            (&sources[0].buffer().history.copies, (recipe.name, recipe.number.to_bits()));
         // Two views of the same elements may differ in the strides of their unit axes.
-        let given = versions.iter().zip(sources).map(|(&version, it)| {
-            let [layout] = coalesce([it.layout()]);
-            (version, layout, it.dtype())
-        });
-        let is_it = |copy: &&Copy| {
-            copy.recipe == name
-                && !copy
-                    .targets
-                    .iter()
-                    .any(|it| self.device.runtime.submissions.has_poisoned(it.buffer()))
-                && (copy.targets[0].layout(), copy.targets[0].dtype())
-                    == (&targets[0].0, targets[0].1)
-                && copy.sources.iter().cloned().eq(given.clone())
+        let form = |source: &&Tensor| {
+            let [layout] = coalesce([source.layout()]);
+            (layout, source.dtype())
         };
-        if let Some(copy) = copies.lock().iter().find(is_it) {
-            return Ok(copy.targets.clone());
+        let lookup = Lookup {
+            recipe: (recipe.name, recipe.number.to_bits()),
+            sources: sources.iter().map(form).collect(),
+            first_target: targets[0].clone(),
+        };
+        let buffers: SmallVec<[_; 8]> = sources.iter().map(|it| &**it.buffer()).collect();
+        let is_sound = |found: &Tensors| {
+            !found.iter().any(|it| self.device.runtime.submissions.has_poisoned(it.buffer()))
+        };
+        if let Some(found) = lookup.find(&buffers).filter(is_sound) {
+            self.tell_recorder(|recorder| recorder.note_prepacked(lookup, sources, &found));
+            return Ok(found);
         }
+        self.note_variation(Variation::Lasting);
+        let copies = &buffers[0].history.copies;
         copies.lock().retain(Copy::is_current);
         let targets = allocate(self).and_then(|targets| make(self, targets))?;
-        let buffers = sources.iter().map(|source| Arc::downgrade(source.buffer())).collect();
-        let sources = given.collect();
+        let sources = sources.iter().map(|it| Arc::downgrade(it.buffer())).zip(versions).collect();
         let mut copies = copies.lock();
         copies.truncate(COPIES_PER_BUFFER - 1);
-        copies.insert(0, Copy { recipe: name, sources, buffers, targets: targets.clone() });
+        copies.insert(0, Copy { lookup, sources, targets: targets.clone() });
         Ok(targets)
     }
 }

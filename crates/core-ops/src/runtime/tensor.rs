@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use smallvec::SmallVec;
+
 use crate::hal::{DevicePtr, OPERAND_ALIGNMENT};
 use crate::runtime::memory::Buffer;
 use crate::{DType, Layout};
@@ -89,6 +91,20 @@ impl Tensor {
     /// Its clones, itself included, and the other views of its buffer.
     pub fn owners(&self) -> usize {
         Arc::strong_count(&self.0) + Arc::strong_count(&self.0.buffer) - 1
+    }
+
+    /// Whether nothing but these handles, which share a buffer, keeps that alive.
+    pub(crate) fn are_all_owners<'t>(handles: impl Iterator<Item = &'t Self>) -> bool {
+        let mut views: SmallVec<[_; 2]> = handles.map(|it| &it.0).collect();
+        views.sort_unstable_by_key(|it| Arc::as_ptr(it));
+        let mut clones = views.chunk_by(|one, other| Arc::ptr_eq(one, other));
+        Arc::strong_count(&views[0].buffer) == clones.clone().count()
+            && clones.all(|it| Arc::strong_count(it[0]) == it.len())
+    }
+
+    /// Whether its buffer was made for the result of a concatenation.
+    pub(crate) fn is_joined(&self) -> bool {
+        self.0.buffer.is_joined.load(Relaxed)
     }
 
     /// Whether a -0.0 in its memory stands for 0.0, as in the result of a vendor's relu. Products

@@ -71,7 +71,6 @@ impl Layout {
     }
 
     /// The same steps from another first element.
-    /// The same steps from another first element.
     pub fn starting_at(self, offset: usize) -> Self {
         Self { offset, ..self }
     }

@@ -30,7 +30,7 @@ pub fn grow(
     shape: &[usize],
     preference: &Preference,
 ) -> Result<Option<Tensor>> {
-    let is_growing = first.buffer().is_joined.load(Relaxed)
+    let is_growing = first.is_joined()
         && first.owners() == 1
         && !first.is_empty()
         && first.shape()[axis] >= GROWTH * (shape[axis] - first.shape()[axis])

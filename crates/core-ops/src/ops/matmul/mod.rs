@@ -10,12 +10,15 @@ use crate::base::layout::coalesce;
 use crate::codegen::{Source, source};
 use crate::hal::{Matmul, MatrixLayout, Problem, Role};
 use crate::runtime::Launch;
+use crate::runtime::prepacked::Recipe;
 use crate::{Context, Dims, Layout, Result, Tensor, broadcast};
 
 const MATMUL: Source = source!("matmul");
 
 /// A GEMM takes one batch axis. Up to this many calls are cheaper than regrouping the others.
 const MOST_CALLS: usize = 16;
+/// The aligned copy of a larger operand is not kept, since it would live as long as its tensor.
+const MOST_KEPT_ELEMENTS: usize = 1 << 16;
 
 /// The shape of `lhs × rhs`, if they fit each other. Axes before the last two broadcast.
 pub fn output_shape(lhs: &[usize], rhs: &[usize]) -> Option<Dims> {
@@ -78,7 +81,16 @@ fn as_matrices(cx: &mut Context, operand: &Tensor, output: &[usize]) -> Result<T
     let distinct = operand.view(|it| {
         (0..operand.rank() - 2).filter(repeats).fold(it.clone(), |it, axis| it.narrow(axis, 0, 1))
     });
-    Ok(over_batch(&copy::contiguous(cx, &distinct)?, output))
+    if distinct.is_aligned() || distinct.len() > MOST_KEPT_ELEMENTS {
+        return Ok(over_batch(&copy::contiguous(cx, &distinct)?, output));
+    }
+    // A slice such as a time step, which the products of several gates may read.
+    let make =
+        |cx: &mut Context, _, from: &[Tensor], to: &[Tensor]| copy::copy_into(cx, &from[0], &to[0]);
+    let target = [(Layout::contiguous(distinct.shape()), distinct.dtype())];
+    let aligned =
+        cx.prepacked(Recipe { name: "aligning", number: 0.0, make }, &[&distinct], &target)?;
+    Ok(over_batch(&aligned[0], output))
 }
 
 /// As one call. A batch axis along which one operand repeats joins the other's rows or columns, so

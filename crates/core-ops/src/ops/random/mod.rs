@@ -26,7 +26,7 @@ impl Launch {
     /// The arguments of `philox.hip`.
     pub(super) fn draws_from(&mut self, position: Generator) -> &mut Self {
         let words = ["seed", "counter_low", "counter_high"].into_iter().zip(position.words());
-        words.fold(self, |launch, (name, word)| launch.number(name, word))
+        words.fold(self.varies(), |launch, (name, word)| launch.number(name, word))
     }
 }
 

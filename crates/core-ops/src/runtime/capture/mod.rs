@@ -183,6 +183,7 @@ impl Context<'_> {
                 IS_PAUSED.set(self.0);
             }
         }
+        self.note_variation(crate::Variation::Passing);
         let (_planning, pause) = (planning(), Pause(IS_PAUSED.replace(true)));
         self.join_capture();
         // A library that plans uses the stream itself.

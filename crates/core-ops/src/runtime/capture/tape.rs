@@ -26,6 +26,21 @@ pub(crate) enum Step {
     Plan { plan: Arc<Mutex<Box<dyn Plan>>>, operands: Operands, workspace: DevicePtr },
 }
 
+impl Clone for Step {
+    /// A `SmallVec` would clone one word at a time.
+    fn clone(&self) -> Self {
+        match *self {
+            Self::Kernel { ref kernel, grid, ref arguments } => {
+                let arguments = Arguments::from_slice(arguments);
+                Self::Kernel { kernel: kernel.clone(), grid, arguments }
+            }
+            Self::Plan { ref plan, ref operands, workspace } => {
+                Self::Plan { plan: plan.clone(), operands: operands.clone(), workspace }
+            }
+        }
+    }
+}
+
 impl Step {
     /// # Safety
     /// Nothing else is using the device's libraries, and the step's memory is live.

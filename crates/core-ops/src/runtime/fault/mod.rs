@@ -15,7 +15,7 @@ pub use suspicion::Suspicion;
 use suspicion::{Period, Verdict};
 
 use crate::hal::DevicePtr;
-use crate::{Context, DType, Device, Error, Result, Tensor};
+use crate::{Context, DType, Device, Error, Result, Tensor, Variation};
 
 /// The launches that the record tells apart. If it fills up, every later one counts as poisoned.
 const MOST_FAULTS: usize = 63;
@@ -121,6 +121,7 @@ impl Context<'_> {
 
     /// The address of the record, and the `site` under which the next launch reports.
     pub(crate) fn enroll_launch(&mut self) -> Result<(DevicePtr, u64)> {
+        self.note_variation(Variation::Lasting);
         let (address, op) = (self.record()?.address(), self.op);
         let op = position(&mut self.caches.faults.ops, op, |known, op| known == op);
         if self.is_capturing() {

@@ -13,6 +13,8 @@ pub(crate) struct PlanCache {
     pub(crate) entries: LruCache<Problem, Decision, foldhash::fast::RandomState>,
     /// Convolutions that were only asked about, and whether they have a real solver.
     pub(crate) solvable: LruCache<(Convolution, Direction), bool, foldhash::fast::RandomState>,
+    /// How often a known problem, or a type, has been given another route.
+    pub(crate) revision: u64,
     /// Shared only so that the context stays free to clear scratch memory while the library searches.
     pub(crate) library: Arc<parking_lot::Mutex<Box<dyn Library>>>,
 }
@@ -41,6 +43,7 @@ impl PlanCache {
         Self {
             entries: crate::lru(capacity),
             solvable: crate::lru(capacity),
+            revision: 0,
             library: Arc::new(library.into()),
         }
     }
@@ -53,6 +56,7 @@ impl PlanCache {
     /// Has the problem's next run decide again.
     pub(crate) fn forget(&mut self, problem: &Problem) {
         self.entries.pop(problem);
+        self.revision += 1;
     }
 }
 

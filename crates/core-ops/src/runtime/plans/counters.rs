@@ -24,6 +24,7 @@ impl Context<'_> {
     }
 
     pub(crate) fn count_now(&mut self, counter: usize) {
+        self.recorder.iter_mut().for_each(|it| it.note_fallback(counter));
         let Fallback { op, reason, count } = &mut self.caches.stats.fallbacks[counter];
         *count += 1;
         if *count == 1 {

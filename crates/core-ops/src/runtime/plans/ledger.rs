@@ -4,6 +4,7 @@
 //! costs more, and is paid from a common account: searches get as much time as the problems have run.
 
 use std::cell::Cell;
+use std::cmp::Ordering;
 use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -52,6 +53,8 @@ pub(crate) struct Ledger {
     spent: Duration,
     searches: u32,
     pub(crate) untuned_runs: u64,
+    /// How often a winner has been named or forgotten.
+    pub(crate) revision: u64,
 }
 
 #[derive(Default)]
@@ -75,6 +78,7 @@ impl Ledger {
             spent: Duration::ZERO,
             searches: 0,
             untuned_runs: 0,
+            revision: 0,
         }
     }
 
@@ -89,11 +93,13 @@ impl Ledger {
 
     pub(crate) fn forget(&mut self, problem: &Problem) {
         self.accounts.pop(problem);
+        self.revision += 1;
     }
 
     pub(crate) fn settle(&mut self, problem: &Problem, winner: Option<Winner>) {
         let account = self.accounts.get_or_insert_mut(problem.clone(), Account::default);
         (account.winner, account.awaits_search) = (winner, false);
+        self.revision += 1;
     }
 
     /// Notes a sighting of a pattern, and says whether an earlier pass has met it.
@@ -104,14 +110,14 @@ impl Ledger {
         *first != pass || *sightings > MOST_SIGHTINGS_IN_A_PASS
     }
 
-    /// Says whether this run is to be timed.
-    pub(crate) fn count_run(&mut self, problem: &Problem) -> bool {
-        let Some(account) = self.accounts.get_mut(problem) else { return false };
+    /// Says whether this run comes before the one that is to be timed, is that one, or comes after.
+    pub(crate) fn count_run(&mut self, problem: &Problem) -> Ordering {
+        let Some(account) = self.accounts.get_mut(problem) else { return Ordering::Greater };
         account.runs = account.runs.saturating_add(1);
         self.earned += account.run_time;
         self.untuned_runs += u64::from(account.awaits_search);
         if !account.awaits_search || account.is_due {
-            return false;
+            return Ordering::Greater;
         }
         if account.runs == TRIAL_RUNS {
             self.sampled.push(problem.clone());
@@ -119,7 +125,7 @@ impl Ledger {
             account.is_due = true;
             self.due.push(problem.clone());
         }
-        account.runs == SAMPLED_RUN
+        account.runs.cmp(&SAMPLED_RUN)
     }
 
     pub(crate) fn note_sample(&mut self, problem: &Problem, sample: Sample) {

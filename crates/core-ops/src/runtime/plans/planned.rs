@@ -11,9 +11,10 @@ use crate::base::exit;
 use crate::explain::Route;
 use crate::hal::{Activation, NormMode, Operands, Plan, Problem, Role, Support, Traits};
 use crate::runtime::capture::{self, Step};
+use crate::runtime::template::Place;
 use crate::runtime::trace;
 use crate::store::Record;
-use crate::{Context, DType, Error, Result, Tensor};
+use crate::{Context, DType, Error, Result, Tensor, Variation};
 
 const NAIVE: &str = "only the vendor's naive solver fits, which can be hundreds of times slower: \
                      a higher workspace limit may admit another";
@@ -101,6 +102,19 @@ impl Planned {
         };
         let (buffers, is_first) =
             (tensors.iter().map(|it| it.1.buffer()), !self.has_run.load(Relaxed));
+        if is_first {
+            cx.note_variation(Variation::Passing);
+        }
+        cx.tell_recorder(|recorder| {
+            let of = |role| tensors.iter().find(|it| it.0 == role).expect("it was checked").1;
+            let given = self.problem.operands();
+            let given = given.iter().map(|it| (Place::Operand(it.role), of(it.role), it.written));
+            let scratch = (!workspace.is_empty()).then_some((Place::Workspace, &workspace, true));
+            let pointers = given.chain(scratch);
+            let pointers =
+                pointers.map(|(place, it, writes)| (place, &**it.buffer(), it.address(), writes));
+            recorder.note_launch(step(), pointers, Vec::new())
+        });
         // A user's engine runs on the user's thread, and a first run may compile.
         if cx.prepare_launch(buffers.clone(), !self.is_an_engines() && !is_first)? {
             cx.defer(step(), written);

@@ -71,6 +71,10 @@ pub struct Settings {
     pub largest_convolution: usize,
     /// Gives every kernel the 64-bit indices that only huge tensors need, so that tests reach them.
     pub wide_indices: bool,
+    /// Whether a repeated batch runs from templates. Tests compare that with running it anew.
+    pub templates: bool,
+    /// Drops every operation, so that a benchmark can time Burn alone. Each result is an error.
+    pub does_nothing: bool,
     /// Settles the choice of vendor or kernel without a timing, for tools and tests of one route.
     pub default_winner: Option<crate::Winner>,
     /// Gives the tuner scripted times, for tests.

@@ -58,6 +58,8 @@ pub(super) fn read(lookup: impl Fn(&str) -> Option<OsString>) -> Result<Settings
         // Many of both vendors' kernels index with an `int`.
         largest_convolution: i32::MAX as usize,
         wide_indices: false,
+        templates: true,
+        does_nothing: false,
         default_winner: None,
         clock: None,
     })

@@ -39,6 +39,8 @@ impl Context<'_> {
         let format = if has_solvers { Format::ChannelsLast } else { Format::ChannelsFirst };
         let index = self.device.matrix_core_index(dtype).expect("other types are known");
         log::debug!("{dtype} convolutions run in {format:?}");
+        self.caches.plans.revision += 1;
+        self.note_variation(crate::Variation::Passing);
         Ok(*self.device.formats.0[index].get_or_init(|| format))
     }
 

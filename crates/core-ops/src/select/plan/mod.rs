@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use crate::hal::{Problem, Support};
 use crate::runtime::plans::{Decision, Entry, Planned, fallback_counter, kind};
-use crate::{Context, Result};
+use crate::{Context, Result, Variation};
 
 impl Context<'_> {
     /// The vendor's plan for a run of `problem`. A refusal is counted as a fallback.
@@ -35,6 +35,7 @@ impl Context<'_> {
     pub(crate) fn install(&mut self, problem: &Problem, entry: Entry) {
         let decision = self.decision(problem, entry, Vec::new(), None);
         self.caches.plans.entries.put(problem.clone(), decision);
+        self.caches.plans.revision += 1;
     }
 
     fn look_up(&mut self, problem: &Problem) -> Result<(Entry, Option<usize>)> {
@@ -44,6 +45,7 @@ impl Context<'_> {
             known
         } else if problem.is_fused() && !self.is_worth_fusing(problem) {
             self.trace_reason(|| "a pattern gets its fusion plan when it is met again".to_owned());
+            self.note_variation(Variation::Passing);
             return Ok((Entry::Refused, None));
         } else {
             self.caches.stats.plan_misses += 1;

@@ -17,7 +17,7 @@ use crate::ops::convolution::is_depthwise;
 use crate::runtime::plans::Planned;
 pub use crate::runtime::plans::{Clock, Contender, Timed};
 use crate::store::Record;
-use crate::{Context, Device, Error, Result, Winner};
+use crate::{Context, Device, Error, Result, Variation, Winner};
 
 impl Device {
     /// Whether the search policy can replace a first guess.
@@ -77,6 +77,7 @@ impl Context<'_> {
 
     fn open_account(&mut self, problem: &Problem) -> Result<Option<Winner>> {
         let device = self.device;
+        self.note_variation(Variation::Passing);
         let (stored, _) = device.store.lock().get(problem);
         let is_conclusive = device.is_conclusive(problem, &stored);
         let is_later = device.options.search == Search::Auto;
@@ -117,11 +118,15 @@ impl Context<'_> {
         work: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<T> {
         let device = self.device;
-        if device.options.search != Search::Auto
-            || !device.tunes()
-            || self.is_paused()
-            || !device.tuner.lock().count_run(problem)
-        {
+        if device.options.search != Search::Auto || !device.tunes() || self.is_paused() {
+            return work(self);
+        }
+        let turn = device.tuner.lock().count_run(problem);
+        self.recorder.iter_mut().for_each(|it| it.note_metered(problem));
+        if turn.is_le() {
+            self.note_variation(Variation::Passing);
+        }
+        if turn.is_ne() {
             return work(self);
         }
         let start = device.runtime().record_event()?;

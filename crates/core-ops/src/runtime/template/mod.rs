@@ -1,0 +1,182 @@
+//! Launch templates: the allocations and launches of a sequence of steps, with slots for its buffers
+//! and scalars, so that running it again makes no choice and looks nothing up.
+//!
+//! An operation's launches follow from its operands' layouts, from which of them it may overwrite,
+//! and from the device's routes. A template checks those before it runs. Whatever else an operation
+//! goes by, it reports as a [`Variation`], and it then stays out of any template.
+//!
+//! A template's *values* are its inputs, and then the results of its steps.
+
+mod recorder;
+mod replay;
+
+use std::sync::atomic::Ordering::Relaxed;
+
+pub(crate) use recorder::Recorder;
+pub use replay::Replay;
+
+use crate::diagnostics::stats::Work;
+use crate::hal::{Problem, Role};
+use crate::runtime::capture::Step;
+use crate::runtime::memory::Buffer;
+use crate::runtime::prepacked::Lookup;
+use crate::{Context, DType, Guards, Layout, Tensor};
+
+/// A position in a replay's list of buffers.
+type Slot = usize;
+
+/// Steps that ran once, ready to run on other tensors and scalars.
+#[derive(Default)]
+pub struct Template {
+    inputs: Vec<Condition>,
+    /// Prepacked copies, each with the slots of its sources and of its targets.
+    prepacked: Vec<(Lookup, Vec<Slot>, Vec<Slot>)>,
+    values: Vec<View>,
+    slots: usize,
+    stages: Vec<Stage>,
+    work: Work,
+    /// Positions in the device's list of fallbacks, once for each count.
+    fallbacks: Vec<usize>,
+    /// The runs that the tuner counts.
+    metered: Vec<Problem>,
+}
+
+/// A tensor that the steps read.
+#[derive(Clone, Copy)]
+pub struct Input<'t> {
+    /// The caller's only handle on it.
+    pub tensor: &'t Tensor,
+    /// Whether the caller lets go of that, so that the steps may overwrite it.
+    pub is_given_up: bool,
+}
+
+/// What an input has to be like, besides its view.
+struct Condition {
+    bytes: usize,
+    marks: Marks,
+    /// The other inputs in its buffer.
+    aliases: Vec<usize>,
+    /// Whether the steps are left as the buffer's only owners.
+    is_exclusive: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+struct Marks {
+    has_unsigned_zeros: bool,
+    is_joined: bool,
+}
+
+struct View {
+    slot: Slot,
+    layout: Layout,
+    dtype: DType,
+}
+
+/// One step.
+#[derive(Default)]
+struct Stage {
+    name: &'static str,
+    actions: Vec<Action>,
+    results: Vec<Outcome>,
+    /// The buffers that no later step needs.
+    released: Vec<Slot>,
+}
+
+enum Action {
+    Allocate { slot: Slot, bytes: usize },
+    Launch(Box<Launch>),
+    Release(Slot),
+}
+
+struct Launch {
+    step: Step,
+    pointers: Vec<Pointer>,
+    scalars: Vec<ScalarArgument>,
+}
+
+struct Pointer {
+    place: Place,
+    slot: Slot,
+    offset: u64,
+    is_written: bool,
+}
+
+/// Where a launch takes an address.
+#[derive(Clone, Copy)]
+pub(crate) enum Place {
+    /// This word of a kernel's arguments.
+    Word(usize),
+    Operand(Role),
+    Workspace,
+}
+
+/// A parameter's bytes in a kernel's arguments.
+pub(crate) struct ScalarArgument {
+    pub(crate) parameter: usize,
+    pub(crate) bytes: std::ops::Range<usize>,
+}
+
+struct Outcome {
+    slot: Slot,
+    marks: Marks,
+    /// The buffers whose bad data would make it wrong.
+    sources: Vec<Slot>,
+}
+
+/// Whether work would make the same launches again. A later variant outweighs an earlier one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Variation {
+    /// It would.
+    #[default]
+    None,
+    /// Never, as when it draws random numbers.
+    Lasting,
+    /// Perhaps later: it has planned, compiled, or has yet to be timed.
+    Passing,
+}
+
+impl Marks {
+    fn of(tensor: &Tensor) -> Self {
+        Self { has_unsigned_zeros: tensor.has_unsigned_zeros(), is_joined: tensor.is_joined() }
+    }
+
+    fn put_on(self, buffer: &Buffer) {
+        buffer.has_unsigned_zeros.store(self.has_unsigned_zeros, Relaxed);
+        buffer.is_joined.store(self.is_joined, Relaxed);
+    }
+}
+
+/// Whether nothing but these inputs keeps the buffer of number `at` alive.
+fn is_exclusive(inputs: &[Input], at: usize, aliases: &[usize]) -> bool {
+    let sharers = aliases.iter().chain([&at]).map(|&it| inputs[it]);
+    sharers.clone().all(|it| it.is_given_up) && Tensor::are_all_owners(sharers.map(|it| it.tensor))
+}
+
+impl Context<'_> {
+    /// Whether templates may be recorded and run now. Captures, traces, guards and users' engines
+    /// have to see each operation.
+    pub fn takes_templates(&self) -> bool {
+        let settings = self.device.settings();
+        settings.templates
+            && settings.guards == Guards::Off
+            && settings.engines.is_empty()
+            && self.recording.is_none()
+            && self.caches.traces.is_empty()
+            && !self.device.runtime.submissions.has_failed()
+    }
+
+    /// Grows whenever a known problem gets another route, which outdates every template.
+    pub fn route_revision(&self) -> u64 {
+        self.caches.plans.revision + self.device.tuner.lock().revision
+    }
+
+    /// That of the work since this was last asked.
+    pub fn take_variation(&mut self) -> Variation {
+        std::mem::take(&mut self.variation)
+    }
+
+    pub(crate) fn note_variation(&mut self, variation: Variation) {
+        self.variation = self.variation.max(variation);
+        self.recorder = None;
+    }
+}
