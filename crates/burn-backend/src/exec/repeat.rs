@@ -18,7 +18,7 @@ const MOST_VARIANTS: usize = 4;
 
 #[derive(Default)]
 pub(super) struct Repeats {
-    has_run: bool,
+    runs: u64,
     /// Of the routes that the stretches were found on.
     revision: u64,
     stretches: Option<Vec<Stretch>>,
@@ -47,12 +47,20 @@ struct Variant {
 impl Repeats {
     pub(super) fn run(&mut self, cx: &mut Context, mut walk: Walk) {
         let (all, revision) = (0..walk.schedule.steps.len(), cx.route_revision());
-        if !std::mem::replace(&mut self.has_run, true) {
+        self.runs += 1;
+        if self.runs == 1 {
             return walk.run(cx, all);
         }
-        let is_current = std::mem::replace(&mut self.revision, revision) == revision;
-        let Some(stretches) = self.stretches.as_mut().filter(|_| is_current) else {
-            self.stretches = survey(cx, walk);
+        if std::mem::replace(&mut self.revision, revision) != revision {
+            self.stretches = None;
+        }
+        // A step may have varied only for a while, as when its weight was still being trained.
+        let is_settled = |stretches: &&mut Vec<Stretch>| {
+            !(self.runs >= 8 && self.runs.is_power_of_two())
+                || stretches.first().is_some_and(|it| it.steps == all)
+        };
+        let Some(stretches) = self.stretches.as_mut().filter(is_settled) else {
+            self.stretches = survey(cx, walk, self.stretches.take().unwrap_or_default());
             return;
         };
         let mut next = 0;
@@ -65,8 +73,9 @@ impl Repeats {
     }
 }
 
-/// Runs all steps. `None` if it is too early to tell which of them repeat.
-fn survey(cx: &mut Context, mut walk: Walk) -> Option<Vec<Stretch>> {
+/// Runs all steps. `None` if it is too early to tell which of them repeat. The `known` stretches that
+/// it finds again keep their templates.
+fn survey(cx: &mut Context, mut walk: Walk, mut known: Vec<Stretch>) -> Option<Vec<Stretch>> {
     let schedule = walk.schedule;
     cx.take_variation();
     let run = |at| {
@@ -75,7 +84,10 @@ fn survey(cx: &mut Context, mut walk: Walk) -> Option<Vec<Stretch>> {
     };
     let steps: Vec<_> = (0..schedule.steps.len()).map(run).collect();
     let repeating = steps.split(|it| it.1 != Variation::None).filter(|it| !it.is_empty());
-    let stretches = repeating.map(|it| Stretch::new(schedule, it[0].0..it[0].0 + it.len()));
+    let stretches = repeating.map(|it| it[0].0..it[0].0 + it.len()).map(|steps| {
+        let same = known.extract_if(.., |it| it.steps == steps).next();
+        same.unwrap_or_else(|| Stretch::new(schedule, steps))
+    });
     steps.iter().all(|it| it.1 != Variation::Passing).then(|| stretches.collect())
 }
 
