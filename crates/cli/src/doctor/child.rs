@@ -86,13 +86,20 @@ impl Supervisor {
         answers: &mut Vec<Result<T, Fault>>,
     ) -> Result<()> {
         let (reader, writer) = io::pipe()?;
-        let mut child = Command::new(env::current_exe()?)
+        let mut command = Command::new(env::current_exe()?);
+        // They have had their warning.
+        for (name, _) in burn_miopen_core::Settings::misspelt_variables() {
+            command.env_remove(name);
+        }
+        let mut child = command
             .args(["doctor", &format!("--{STEPS}"), &serde_json::to_string(steps)?])
             .envs(self.platform.iter().map(|platform| ("BURN_MIOPEN_PLATFORM", platform)))
             .stdin(Stdio::null())
             .stdout(writer.try_clone()?)
             .stderr(writer)
             .spawn()?;
+        // The command holds the pipe open too.
+        drop(command);
         let lines = lines_of(reader);
         for _ in steps {
             match self.next_answer(&lines) {

@@ -31,6 +31,9 @@ impl Kind {
             "" => Some((kind, DType::F32)),
             "fp16" => Some((kind, DType::F16)),
             "bfp16" => Some((kind, DType::BF16)),
+            // A norm's parameters and statistics are f32 in any case.
+            "fp16fp32" if kind.name == "bnorm" => Some((kind, DType::F16)),
+            "bfp16fp32" if kind.name == "bnorm" => Some((kind, DType::BF16)),
             _ => None,
         })
     }

@@ -5,6 +5,7 @@ mod job;
 mod lines;
 mod problems;
 mod request;
+mod shell;
 mod tables;
 
 use std::io::{self, Write};

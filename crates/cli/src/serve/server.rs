@@ -4,6 +4,7 @@ use std::net::{SocketAddr, TcpListener};
 use std::os::unix::process::CommandExt;
 use std::process::{self, ExitCode};
 use std::sync::Arc;
+use std::time::Duration;
 use std::{env, thread};
 
 use anyhow::{Context, Result};
@@ -13,9 +14,13 @@ use burn_remote::server::{
     WebSocketTransport,
 };
 use clap::ArgMatches;
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
 
 use super::access;
 use super::watch::{Watch, say};
+
+const GRACE: Duration = Duration::from_secs(3);
 
 pub fn run(arguments: &ArgMatches) -> Result<ExitCode> {
     let wanted: SocketAddr = *arguments.get_one("listen").expect("it has a default");
@@ -36,6 +41,7 @@ pub fn run(arguments: &ArgMatches) -> Result<ExitCode> {
     again.arg("--token-file").arg(&token_file);
     again.args(indices.iter().map(|index| format!("--device={index}")));
 
+    limit_shutdown()?;
     for (position, device) in devices.iter().enumerate() {
         let it = device.properties();
         say(format_args!(
@@ -62,6 +68,18 @@ pub fn run(arguments: &ArgMatches) -> Result<ExitCode> {
     let server = BackendServer::<Miopen>::new(devices).with_authorizer(authorizer);
     server.serve(WebSocketTransport::from_listener(listener))?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// Told to stop, Burn's server waits for every connection, even one that never finishes its request.
+fn limit_shutdown() -> Result<()> {
+    let mut signals = Signals::new([SIGINT, SIGTERM])?;
+    thread::spawn(move || {
+        signals.forever().next();
+        thread::sleep(GRACE);
+        say("stopped without waiting for the last connections");
+        process::exit(0);
+    });
+    Ok(())
 }
 
 fn authorizer(token: TokenAuthorizer, watch: Arc<Watch>) -> impl PeerAuthorizer {

@@ -77,3 +77,9 @@ fn a_library_that_does_not_load_lists_the_places_tried() {
         }
     }
 }
+
+#[test]
+fn a_misspelt_variable_gets_one_warning() {
+    let stderr = run("doctor", &[("BURN_MIOPEN_SERACH", "find")]).ending(0).stderr;
+    assert_eq!(stderr.matches("the nearest is BURN_MIOPEN_SEARCH").count(), 1, "{stderr}");
+}

@@ -50,6 +50,17 @@ fn a_bare_kind_has_miopendrivers_defaults() {
 }
 
 #[test]
+fn a_norm_may_name_the_type_of_its_statistics() {
+    for kind in ["bnormfp16", "bnormbfp16"] {
+        assert_eq!(problem(&format!("{kind}fp32")), problem(kind));
+        assert_says(
+            run(&format!("driver {kind}fp32 -n 2 -H 4 -W 4 -m 1"), &[]).ending(0).stdout,
+            "; verified",
+        );
+    }
+}
+
+#[test]
 fn short_and_long_flags_mean_the_same() {
     let pairs = [
         (

@@ -1,4 +1,8 @@
-//! A client that is killed leaves no memory behind.
+//! A client that is killed leaves no memory behind, and one that stalls keeps no server alive.
+
+use std::io::Write;
+use std::net::TcpStream;
+use std::process::Command;
 
 use burn_backend::ops::{ConvOptions, FloatTensorOps, ModuleOps};
 use burn_remote::RemoteBackend as Remote;
@@ -61,4 +65,17 @@ fn another_client_that_only_rests_keeps_its_tensors() {
     // Longer than the server bears with a session that has no client.
     std::thread::sleep(std::time::Duration::from_secs(12));
     assert_eq!(read::<Remote>(kept), before);
+}
+
+#[test]
+fn the_server_stops_although_a_request_is_half_sent() {
+    let (mut server, url) = serve(&["--device=0"]);
+    let mut stalled = TcpStream::connect(url.trim_start_matches("ws://")).unwrap();
+    stalled.write_all(b"GET / HTTP/1.1\r\nHost: localhost\r\n").unwrap();
+    // Connections are accepted in order, so the server has the stalled one after this.
+    read::<Remote>(seeded::<Remote>(&[3], &connect(&url, 0)));
+    let kill = format!("kill -TERM {}", server.child.id());
+    assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+    server.after("stopped without waiting");
+    assert!(server.child.wait().unwrap().success());
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs::{self, DirEntry, File, Metadata};
 use std::hash::Hasher;
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -18,12 +18,18 @@ const KERNEL_BUDGET: u64 = 1 << 30;
 const SHARES: u64 = 16;
 const EXTENSIONS: [&str; 3] = ["plan", "bin", "hip"];
 const UNFINISHED: &str = ".burn-miopen-";
+/// Writers of single files share this file's lock, and whoever changes the whole folder has it alone.
+const LOCK: &str = ".lock";
 
 pub(crate) struct Folder {
     path: PathBuf,
     budget: u64,
     /// Bytes that may be written before the folder is measured again.
     room: u64,
+}
+
+pub(super) struct Lock {
+    _file: File,
 }
 
 impl Folder {
@@ -55,12 +61,41 @@ impl Folder {
     }
 
     pub(crate) fn write(&mut self, name: &str, bytes: &[u8]) -> io::Result<()> {
-        self.write_plain(name, &[checksum(name, bytes).as_bytes(), bytes].concat())
+        let lock = self.lock(File::lock_shared)?;
+        self.write_under(&lock, name, bytes)
+    }
+
+    pub(super) fn write_under(&mut self, lock: &Lock, name: &str, bytes: &[u8]) -> io::Result<()> {
+        self.put(lock, name, &[checksum(name, bytes).as_bytes(), bytes].concat())
     }
 
     /// Writes a file that only people read.
     pub(crate) fn write_plain(&mut self, name: &str, bytes: &[u8]) -> io::Result<()> {
-        self.create()?;
+        let lock = self.lock(File::lock_shared)?;
+        self.put(&lock, name, bytes)
+    }
+
+    /// Waits until no other process writes, and removes what those that were killed left unfinished.
+    pub(super) fn take_over(&self) -> io::Result<Lock> {
+        let lock = self.lock(File::lock)?;
+        self.files()?.iter().filter(|it| is_unfinished(it)).try_for_each(remove)?;
+        Ok(lock)
+    }
+
+    fn lock(&self, acquire: fn(&File) -> io::Result<()>) -> io::Result<Lock> {
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.path)?;
+        check_private(&self.path.metadata()?)?;
+        let mut options = File::options();
+        let file =
+            options.read(true).append(true).create(true).mode(0o600).open(self.path.join(LOCK))?;
+        match acquire(&file) {
+            // Some clusters' file systems have no locks. Each file still appears whole.
+            Err(error) if error.kind() != io::ErrorKind::Unsupported => Err(error),
+            _ => Ok(Lock { _file: file }),
+        }
+    }
+
+    fn put(&mut self, _: &Lock, name: &str, bytes: &[u8]) -> io::Result<()> {
         let size = charge(bytes.len() as u64);
         if size > self.room {
             self.room = self.make_room(size)?;
@@ -73,27 +108,22 @@ impl Folder {
         Ok(())
     }
 
-    /// Fails as a write would, and leaves no file.
+    /// Fails as a write would, and leaves no plan or kernel.
     pub(super) fn check_writable(&self) -> io::Result<()> {
-        self.create()?;
+        let _lock = self.lock(File::lock_shared)?;
         self.unfinished()?.write_all(b"\n")
     }
 
     /// What can be written before anything is removed.
     pub(super) fn free_bytes(&self) -> io::Result<u64> {
-        let sizes =
-            self.files()?.into_iter().filter_map(|it| Some(charge(it.metadata().ok()?.len())));
+        let finished = self.files()?.into_iter().filter(|it| !is_unfinished(it));
+        let sizes = finished.filter_map(|it| Some(charge(it.metadata().ok()?.len())));
         Ok(self.budget.saturating_sub(sizes.sum()))
     }
 
     /// What [`write`](Self::write) takes of the budget for these bytes.
     pub(super) fn cost(bytes: &[u8]) -> u64 {
         charge((checksum("", &[]).len() + bytes.len()) as u64)
-    }
-
-    fn create(&self) -> io::Result<()> {
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.path)?;
-        check_private(&self.path.metadata()?)
     }
 
     fn unfinished(&self) -> io::Result<tempfile::NamedTempFile> {
@@ -133,6 +163,10 @@ impl Folder {
     }
 
     pub(super) fn clear(&self) -> io::Result<usize> {
+        if self.files()?.is_empty() {
+            return Ok(0);
+        }
+        let _lock = self.take_over()?;
         let files = self.files()?;
         files.iter().try_for_each(remove)?;
         Ok(files.len())
@@ -182,6 +216,10 @@ impl Folder {
 
 fn charge(len: u64) -> u64 {
     len.max(1).next_multiple_of(BLOCK)
+}
+
+fn is_unfinished(file: &DirEntry) -> bool {
+    file.file_name().as_encoded_bytes().starts_with(UNFINISHED.as_bytes())
 }
 
 fn is_ours(name: &str) -> bool {
@@ -301,7 +339,8 @@ mod tests {
         own.iter().for_each(|path| fs::write(path, "mine").unwrap());
         folder.write(&name(1), b"a record").unwrap();
         fs::write(folder.path.join(format!("{UNFINISHED}abc")), "left by a crash").unwrap();
-        assert_eq!(folder.clear().unwrap(), 2);
+        assert_eq!(folder.clear().unwrap(), 1);
+        assert!(folder.files().unwrap().is_empty());
         assert!(own.iter().all(|path| path.exists()));
     }
 }

@@ -1,6 +1,6 @@
 //! What a device has learnt about its problems, kept between runs in the cache folder.
 //!
-//! Each record is a file of its own, so processes share the folder without a lock.
+//! Each record is a file of its own, so running programs share the folder without waiting for each other.
 
 mod archive;
 mod describe;
@@ -63,6 +63,7 @@ impl Store {
     /// a device checks both before it relies on them. If they do not all fit, none is added.
     pub fn import(&mut self, archive: Archive) -> Result<Imported> {
         let (mut outcome, mut new) = (Imported::default(), BTreeMap::new());
+        let lock = self.plans.take_over().map_err(|it| failure("write to", &self.plans, &it))?;
         let mut free = self.plans.free_bytes().map_err(|it| failure("read", &self.plans, &it))?;
         for Group { target, plans } in archive.targets {
             for mut record in plans {
@@ -89,7 +90,8 @@ impl Store {
                 new.insert(name, file);
             }
         }
-        let written = new.iter().try_for_each(|(name, file)| self.plans.write(name, file));
+        let written =
+            new.iter().try_for_each(|(name, file)| self.plans.write_under(&lock, name, file));
         written.map_err(|error| failure("write to", &self.plans, &error))?;
         Ok(Imported { added: new.len(), ..outcome })
     }

@@ -178,6 +178,40 @@ fn an_import_fills_the_store_or_is_refused_whole() {
 }
 
 #[test]
+fn what_an_import_reports_is_there_whatever_else_runs() {
+    let cache = tempfile::tempdir().unwrap();
+    let open = || Store {
+        plans: Folder::new(cache.path(), "plans", 300 * folder::BLOCK),
+        ..Store::at(cache.path())
+    };
+    let import = |first: u32| {
+        let record = |it: u32| Record { problem: it.to_string(), ..records().remove(0) };
+        open().import((first..first + 200).map(|it| (usual_target(), record(it))).collect())
+    };
+    let stored = || open().archive().unwrap().0.records();
+    std::thread::scope(|scope| {
+        let both = [0, 200].map(|first| scope.spawn(move || import(first)));
+        let added: usize =
+            both.into_iter().flat_map(|it| it.join().unwrap()).map(|it| it.added).sum();
+        assert_eq!((added, stored()), (200, 200));
+
+        assert_eq!(open().clear().unwrap(), 200);
+        let importing = scope.spawn(|| import(0));
+        let mut removed = 0;
+        while !importing.is_finished() {
+            removed += open().clear().unwrap();
+        }
+        assert_eq!(importing.join().unwrap().unwrap().added, 200);
+        assert!([(0, 200), (200, 0)].contains(&(removed, stored())));
+    });
+
+    open().clear().unwrap();
+    let folder = cache.path().join("plans");
+    (0..150).for_each(|it| fs::write(folder.join(format!(".burn-miopen-{it}")), "cut").unwrap());
+    assert_eq!((import(0).unwrap().added, open().clear().unwrap()), (200, 200));
+}
+
+#[test]
 fn a_verdict_covers_one_algorithm_on_one_layer_at_sizes_within_a_factor_of_two() {
     let check = |batch, channels, length, id, knob| {
         let (input, weight) = ([batch, channels, 1, length], [4, channels, 1, 1]);

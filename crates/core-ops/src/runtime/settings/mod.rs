@@ -2,9 +2,11 @@
 
 mod variables;
 
+use std::ffi::OsString;
+use std::io::Write;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use crate::hal::{Format, PlanOptions, PlatformKind, RawStream, Search};
@@ -84,7 +86,21 @@ pub struct Settings {
 impl Settings {
     /// The defaults, as changed by the environment.
     pub fn from_env() -> Result<Self> {
+        static WARNING: Once = Once::new();
+        WARNING.call_once(|| {
+            for (_, warning) in Self::misspelt_variables() {
+                // Not to the log, which many programs never show. A closed stream is no error.
+                _ = writeln!(std::io::stderr(), "burn-miopen: {warning}");
+            }
+        });
         variables::read(|name| std::env::var_os(name))
+    }
+
+    /// The variables that look like ours and are none, each with its warning.
+    pub fn misspelt_variables() -> impl Iterator<Item = (OsString, String)> {
+        let names = std::env::vars_os().filter(|it| !it.1.is_empty()).map(|it| it.0);
+        names
+            .filter_map(|name| variables::misspelling(&name.to_string_lossy()).map(|it| (name, it)))
     }
 
     /// Fails if two settings contradict each other.

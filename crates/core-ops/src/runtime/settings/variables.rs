@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bytesize::ByteSize;
@@ -11,11 +11,35 @@ use super::{AllocatorMode, Guards, Settings};
 use crate::hal::{Format, PlanOptions, PlatformKind, Search};
 use crate::{Error, Result};
 
+const LIBRARY_PATH: &str = burn_miopen_ffi::LIBRARY_PATH_VARIABLE;
+/// After `BURN_MIOPEN_`.
+const NAMES: [&str; 15] = [
+    "ALLOCATOR",
+    "CACHE_DIR",
+    "DETERMINISTIC",
+    "DRIVER_GRAPHS",
+    "FUSION",
+    "GUARDS",
+    "LAUNCH_THREAD",
+    "LAYOUT",
+    "LIBRARY_PATH",
+    "PLAN_STORE",
+    "PLATFORM",
+    "SEARCH",
+    "TF32",
+    "VERIFY_FUSION",
+    "WORKSPACE_LIMIT",
+];
+/// How the names start that the emulator, the build and the tests read.
+const OF_TOOLS: [&str; 4] = ["EMULATOR_", "DEBIAN_", "ROCM_HINT", "TEST_"];
+
 pub(super) fn read(lookup: impl Fn(&str) -> Option<OsString>) -> Result<Settings> {
     use Guards::{After, Before, Both, Off};
     use PlatformKind::{Cuda, Hip, Host};
     use Search::{Auto, Exhaustive, Find, Immediate};
     let env = Variables(lookup);
+    let libraries = env.0(LIBRARY_PATH).unwrap_or_default();
+    std::env::split_paths(&libraries).try_for_each(|it| check_expanded(LIBRARY_PATH, &it))?;
     let platforms = [("hip", Hip), ("cuda", Cuda), ("host", Host)];
     let allocators = [("caching", AllocatorMode::Caching), ("exact", AllocatorMode::Exact)];
     let guards = [("off", Off), ("before", Before), ("after", After), ("both", Both)];
@@ -37,11 +61,7 @@ pub(super) fn read(lookup: impl Fn(&str) -> Option<OsString>) -> Result<Settings
         format: env.choice("BURN_MIOPEN_LAYOUT", &formats, "channels-first or channels-last")?,
         driver_graphs: env.switch("BURN_MIOPEN_DRIVER_GRAPHS")?,
         stream: None,
-        cache_dir: env.path("BURN_MIOPEN_CACHE_DIR").or_else(|| {
-            let user_cache =
-                env.path("XDG_CACHE_HOME").or_else(|| Some(env.path("HOME")?.join(".cache")));
-            Some(user_cache?.join("burn-miopen"))
-        }),
+        cache_dir: env.cache_dir()?,
         plan_store: env.switch("BURN_MIOPEN_PLAN_STORE")?.unwrap_or(true),
         engines: Vec::new(),
         plans: PlanOptions {
@@ -65,12 +85,50 @@ pub(super) fn read(lookup: impl Fn(&str) -> Option<OsString>) -> Result<Settings
     })
 }
 
+/// A service file or a container passes on what only a shell would have replaced.
+fn check_expanded(name: &'static str, path: &Path) -> Result<()> {
+    let value = path.to_string_lossy().into_owned();
+    let expected = "the folder's full path, since no shell has replaced its ~, $ or quotes";
+    match value.starts_with(['~', '$', '"', '\'']) {
+        true => Err(Error::Setting { name, value, expected }),
+        false => Ok(()),
+    }
+}
+
+/// The warning for a variable that looks like one of ours, and is none.
+pub(super) fn misspelling(variable: &str) -> Option<String> {
+    let capitals = variable.to_uppercase().replace('-', "_");
+    let name = capitals.strip_prefix("BURN_MIOPEN")?.trim_start_matches('_');
+    let is_known = variable.strip_prefix("BURN_MIOPEN_").is_some_and(|it| NAMES.contains(&it));
+    if is_known || OF_TOOLS.iter().any(|start| name.starts_with(start)) {
+        return None;
+    }
+    let likeness = |known: &str| strsim::jaro_winkler(name, known);
+    let nearest =
+        NAMES.into_iter().max_by(|one, other| likeness(one).total_cmp(&likeness(other)))?;
+    Some(format!(
+        "{variable:?} is no setting, and has no effect: the nearest is BURN_MIOPEN_{nearest}"
+    ))
+}
+
 /// An empty variable counts as unset.
 struct Variables<F>(F);
 
 impl<F: Fn(&str) -> Option<OsString>> Variables<F> {
-    fn path(&self, name: &str) -> Option<PathBuf> {
-        self.0(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+    fn cache_dir(&self) -> Result<Option<PathBuf>> {
+        let places = [
+            ("BURN_MIOPEN_CACHE_DIR", None),
+            ("XDG_CACHE_HOME", Some("burn-miopen")),
+            ("HOME", Some(".cache/burn-miopen")),
+        ];
+        for (name, below) in places {
+            if let Some(mut path) = self.0(name).filter(|it| !it.is_empty()).map(PathBuf::from) {
+                check_expanded(name, &path)?;
+                path.extend(below);
+                return Ok(Some(path));
+            }
+        }
+        Ok(None)
     }
 
     fn switch(&self, name: &'static str) -> Result<Option<bool>> {
@@ -148,6 +206,42 @@ mod tests {
             let error = with(name, "perhaps").unwrap_err().to_string();
             let start = format!("BURN_MIOPEN_{name}=\"perhaps\" is not valid: expected ");
             assert!(error.starts_with(&start), "{error}");
+        }
+    }
+
+    #[test]
+    fn a_path_that_no_shell_has_expanded_is_refused() {
+        for value in ["~/cache", "~", "$HOME/cache", "${HOME}/cache", "\"/srv/cache\""] {
+            for error in [with("CACHE_DIR", value), with("LIBRARY_PATH", &format!("/lib:{value}"))]
+            {
+                assert!(
+                    error.unwrap_err().to_string().contains("no shell has replaced"),
+                    "{value}"
+                );
+            }
+        }
+        assert_eq!(with("CACHE_DIR", "./~").unwrap().cache_dir, Some("./~".into()));
+        assert!(read(|name| (name == "XDG_CACHE_HOME").then(|| "~/.cache".into())).is_err());
+    }
+
+    #[test]
+    fn exactly_the_variables_that_are_read_are_no_misspellings() {
+        let asked = std::cell::RefCell::new(Vec::new());
+        let lookup = |name: &str| {
+            asked.borrow_mut().extend(name.strip_prefix("BURN_MIOPEN_").map(String::from));
+            assert_eq!(misspelling(name), None);
+            None
+        };
+        read(lookup).unwrap();
+        asked.borrow_mut().sort();
+        assert_eq!(asked.into_inner(), NAMES);
+        for (wrong, right) in [
+            ("BURN_MIOPEN_SERACH", "SEARCH"),
+            ("BURN_MIOPEN_CACHE", "CACHE_DIR"),
+            ("BURN_MIOPEN_WORKSPACE", "WORKSPACE_LIMIT"),
+            ("burn_miopen_tf32", "TF32"),
+        ] {
+            assert!(misspelling(wrong).unwrap().ends_with(&format!("is BURN_MIOPEN_{right}")));
         }
     }
 
