@@ -22,7 +22,9 @@ mod builder;
 pub mod engine;
 pub mod explain;
 mod info;
+pub mod kernel;
 pub mod nn;
+pub mod profile;
 mod seat;
 
 pub use builder::{DeviceBuilder, Layout};
@@ -33,6 +35,7 @@ pub use burn_miopen_backend::core::{AllocatorMode, Error, Fallback, Guards, Stat
 use burn_tensor::Device;
 pub use explain::explain;
 pub use info::{DeviceInfo, info};
+pub use profile::{peak_memory, profile, reset_peak_memory};
 use seat::Seat;
 
 /// The device with this index, a `usize` counted from 0.

@@ -5,10 +5,13 @@
 
 use std::any::Any;
 
-use burn_dispatch::DispatchDevice;
 use burn_dispatch::devices::NdArrayDevice;
-use burn_miopen_backend::MiopenDevice;
-use burn_tensor::Device;
+use burn_dispatch::{
+    BackendTensor, DispatchAutodiffContext, DispatchDevice, DispatchTensor, DispatchTensorKind,
+};
+use burn_miopen_backend::{MiopenDevice, MiopenTensor};
+use burn_tensor::kind::Basic;
+use burn_tensor::{Device, Tensor};
 
 /// Holds if `burn-ndarray` is patched, and `I` is `usize`.
 #[diagnostic::on_unimplemented(
@@ -46,4 +49,28 @@ pub(crate) fn unwrap(device: &Device) -> MiopenDevice {
         return ours;
     }
     panic!("{device:?} is not a burn-miopen device")
+}
+
+/// `None` for another backend's tensor, a quantized one, or a float under autodiff.
+pub(crate) fn unwrap_tensor<const D: usize, K: Basic>(
+    tensor: Tensor<D, K>,
+) -> Option<MiopenTensor> {
+    use BackendTensor::{Bool, Float, Int};
+    let DispatchTensorKind::NdArray(Float(seated) | Int(seated) | Bool(seated)) =
+        tensor.into_dispatch().kind
+    else {
+        return None;
+    };
+    (&seated as &dyn Any).downcast_ref().cloned()
+}
+
+pub(crate) fn wrap_tensor<const D: usize, K: Basic>(tensor: MiopenTensor) -> Tensor<D, K> {
+    let kind = match tensor.element_type() {
+        dtype if dtype.is_float() => BackendTensor::Float,
+        dtype if dtype.is_bool() => BackendTensor::Bool,
+        _ => BackendTensor::Int,
+    };
+    let seated = (Box::new(tensor) as Box<dyn Any>).downcast().expect("its device has the seat");
+    let kind = DispatchTensorKind::NdArray(kind(*seated));
+    Tensor::from_dispatch(DispatchTensor { kind, autodiff: DispatchAutodiffContext::Disabled })
 }

@@ -134,7 +134,7 @@ fn measure(
     seconds(&device, 1, || workload.step());
     let launches = handle.stats().dispatches() - before;
 
-    handle.take_peak_memory();
+    burn_miopen::reset_peak_memory(&device);
     let mut rounds: [f64; ROUNDS] = if mode == "graph" {
         let mut graph = capture(&device, || workload.step());
         // SAFETY: this backend keeps a graph's memory alive, and has one stream.
@@ -146,7 +146,7 @@ fn measure(
         std::array::from_fn(|_| seconds(&device, STEPS_PER_ROUND, || workload.step()))
     };
     rounds.sort_by(f64::total_cmp);
-    let peak_mib = handle.take_peak_memory() >> 20;
+    let peak_mib = burn_miopen::peak_memory(&device) >> 20;
     let reserved_mib = device.memory_pool_usage().expect("it has a pool").bytes_reserved >> 20;
     for fallback in handle.stats().fallbacks {
         eprintln!("{} x {}: {}", fallback.count, fallback.op, fallback.reason);

@@ -18,7 +18,7 @@ fn peak<const D: usize>(forward: impl FnOnce(&Device) -> Tensor<D>) -> usize {
     device.configure(FloatDType::BF16).unwrap();
     let _gradients = forward(&device.clone().autodiff()).square().sum().backward();
     device.sync().unwrap();
-    handle.take_peak_memory() >> 20
+    handle.core().allocator().peak() >> 20
 }
 
 #[test]

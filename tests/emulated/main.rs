@@ -33,6 +33,7 @@ mod guards;
 mod large;
 mod plan_store;
 mod products;
+mod ranges;
 mod real_card;
 mod resnet;
 mod routes;

@@ -87,11 +87,6 @@ impl MiopenDevice {
         self.executor().live_threads()
     }
 
-    /// The most bytes of memory in use at once since this was last asked. For benchmarks.
-    pub fn take_peak_memory(self) -> usize {
-        self.executor().device.allocator().take_peak()
-    }
-
     fn register(slot: usize, device: Device) -> Result<Self> {
         let cell = EXECUTORS.get(slot);
         let cell = cell.ok_or_else(|| {

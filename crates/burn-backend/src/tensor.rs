@@ -15,6 +15,11 @@ pub struct MiopenTensor {
 }
 
 impl MiopenTensor {
+    /// Its type, for a caller that does not know Burn's backend traits.
+    pub fn element_type(&self) -> DType {
+        self.node.dtype
+    }
+
     pub(crate) fn dims(&self) -> &[usize] {
         self.node.shape.as_slice()
     }

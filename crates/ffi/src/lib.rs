@@ -32,6 +32,7 @@ pub mod inventory;
 mod loader;
 pub mod miopen;
 pub mod rocblas;
+pub mod roctx;
 mod tensile;
 
 pub use dtype::{DataType, Element};

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use burn_miopen_core::DType;
 use burn_miopen_core::ops::convolution::fuses_residuals;
+use burn_miopen_core::{DType, Track};
 
 use super::snapshot::Snapshot;
 use super::walk::Walk;
@@ -50,6 +50,7 @@ fn run_batch(
         return;
     }
 
+    let _span = device.span(Track::Model, || format!("batch of {} operations", listed.len()));
     let mut snapshot = Snapshot::take(cx, queue, listed, end);
     if let Some(place) = wanted.filter(|it| it.is_pending()).and_then(|it| snapshot.place_of(it)) {
         snapshot.outline.usages[place].is_wanted = true;

@@ -163,7 +163,7 @@ impl Executor {
         let own = self.queue();
         let tensor = self.settle(own, node)?;
         // The receiver knows nothing of this device's faults, so a poisoned value must not leave.
-        own.faults.check(&self.device, &tensor)?;
+        own.faults.check(&self.device, &tensor, false)?;
         let tensor = self.device.context(own.faults.clone()).pack_to_send(&tensor)?;
         let bytes = tensor.len() * tensor.dtype().size();
         receiver.take_in(bytes, || self.device.send(&tensor, &receiver.device))
@@ -196,7 +196,7 @@ impl Executor {
         let tensor = copy::contiguous(&mut self.device.context(own.faults.clone()), &value)?;
         let mut bytes = vec![0; tensor.len() * tensor.dtype().size()];
         self.device.download(&tensor, &mut bytes)?;
-        own.faults.check(&self.device, &value)?;
+        own.faults.check(&self.device, &value, !bytes.is_empty())?;
         Ok(bytes)
     }
 

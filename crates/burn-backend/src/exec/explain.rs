@@ -1,7 +1,10 @@
-//! Tracing one thread's work.
+//! Watching a closure's work.
+
+use std::time::Instant;
 
 use burn_miopen_core::Result;
 use burn_miopen_core::explain::Explanation;
+use burn_miopen_core::profile::Profile;
 
 use crate::MiopenDevice;
 
@@ -14,5 +17,17 @@ impl MiopenDevice {
         let result = work();
         executor.flush()?;
         Ok((result, tracing.finish()?))
+    }
+
+    /// Runs `work`, and times what the device launches meanwhile.
+    pub fn profile<T>(self, work: impl FnOnce() -> T) -> Result<(T, Profile)> {
+        let executor = self.executor();
+        executor.sync()?;
+        let (profiling, start) = (executor.device.profile()?, Instant::now());
+        let result = work();
+        executor.flush()?;
+        let host_time = start.elapsed();
+        executor.sync()?;
+        Ok((result, profiling.finish(host_time)?))
     }
 }

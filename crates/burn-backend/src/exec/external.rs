@@ -29,6 +29,7 @@ pub(super) fn run(
             random::random(cx, &Sampler::new(distribution, dtype)?, position, shape)
         }
         External::Arange { first, step } => arange::arange(cx, first, step, shape[0], dtype),
+        External::User(ref kernel) => return kernel.run(cx, inputs, scalars),
         External::Locate(extreme, axis, positions) => {
             return reduce::locate(cx, extreme, &inputs[0], axis, positions).map(pair);
         }

@@ -73,8 +73,19 @@ impl Operation<'_> {
         inputs: I,
         results: R,
     ) -> impl FnMut() -> MiopenTensor + use<R, I> {
-        let (executor, results): (_, SmallVec<[_; 8]>) =
-            (inputs.as_ref()[0].executor(), results.into_iter().collect());
+        self.record_parts_on(inputs.as_ref()[0].executor(), inputs, results)
+    }
+
+    pub(crate) fn record_parts_on<
+        R: IntoIterator<Item = (Shape, DType)>,
+        I: IntoIterator<Item = MiopenTensor>,
+    >(
+        self,
+        executor: &'static Executor,
+        inputs: I,
+        results: R,
+    ) -> impl FnMut() -> MiopenTensor + use<R, I> {
+        let results: SmallVec<[_; 8]> = results.into_iter().collect();
         parts(self.record(executor, inputs, results[0].0.clone(), results[0].1), results)
     }
 

@@ -10,6 +10,7 @@ use burn_miopen_core::ops::reduce::Extreme;
 use burn_miopen_core::ops::resample::{Resizing, Sampling};
 use burn_miopen_core::ops::scan::Scan;
 use burn_miopen_core::ops::sort::Order;
+use burn_miopen_core::ops::user::UserKernel;
 use burn_miopen_core::{DType, Dims};
 
 /// An `axis` or a lone `usize` is an axis, and a `DType` that of positions.
@@ -21,6 +22,7 @@ pub(crate) enum External {
         first: i64,
         step: u64,
     },
+    User(UserKernel),
     Locate(Extreme, usize, DType),
     Scan(Scan, usize),
     Sort(Order, Option<DType>),
@@ -85,7 +87,8 @@ impl External {
         use External::*;
         matches!(
             self,
-            Locate(..)
+            User(_)
+                | Locate(..)
                 | Sort(_, Some(_))
                 | MaxPool(_, Some(_))
                 | NormMoments { .. }

@@ -19,6 +19,7 @@ pub(crate) mod scan;
 pub(crate) mod softmax;
 pub(crate) mod sort;
 pub(crate) mod types;
+pub(crate) mod user;
 pub(crate) mod view;
 
 fn check_shape(op: &str, role: &str, tensor: &crate::MiopenTensor, expected: &[usize]) {

@@ -85,26 +85,13 @@ impl Hash for Signature {
 impl Signature {
     /// A translation unit that needs no header.
     pub(crate) fn render(&self, source: Source, platform: PlatformKind) -> String {
-        let mut text = String::from(include_str!("prelude/types.hip"));
+        let mut text = String::new();
         self.write(&mut text, source, platform).expect("a string takes any text");
         text
     }
 
     fn write(&self, text: &mut String, source: Source, platform: PlatformKind) -> std::fmt::Result {
-        let bits = if self.wide_indices { 64 } else { 32 };
-        writeln!(text, "typedef i{bits} idx;\ntypedef u{bits} uidx;")?;
-        writeln!(text, "#define WALK_RANK {}", self.walk_rank)?;
-        text.push_str(match platform {
-            PlatformKind::Host => include_str!("prelude/host.hip"),
-            PlatformKind::Hip => include_str!("prelude/hip.hip"),
-            PlatformKind::Cuda => include_str!("prelude/cuda.hip"),
-        });
-        if platform != PlatformKind::Host {
-            writeln!(text, "#define THREAD_COUNT {THREADS}")?;
-            text.push_str(include_str!("prelude/gpu.hip"));
-        }
-        text.push_str(include_str!("prelude/common.hip"));
-
+        write_prelude(text, platform, self.wide_indices, self.walk_rank)?;
         let qualifier = |access| if access == Access::Write { "" } else { "const " };
         let mut fields = String::new();
         for &(Name(name), declaration) in &self.declarations {
@@ -143,6 +130,30 @@ impl Signature {
         text.push_str("#ifndef RESIDENT_BLOCKS\n#define RESIDENT_BLOCKS 0\n#endif\n");
         writeln!(text, "ENTRY({})", source.name)
     }
+}
+
+/// The types and the vocabulary that every kernel has.
+pub(crate) fn write_prelude(
+    text: &mut String,
+    platform: PlatformKind,
+    wide_indices: bool,
+    walk_rank: usize,
+) -> std::fmt::Result {
+    text.push_str(include_str!("prelude/types.hip"));
+    let bits = if wide_indices { 64 } else { 32 };
+    writeln!(text, "typedef i{bits} idx;\ntypedef u{bits} uidx;")?;
+    writeln!(text, "#define WALK_RANK {walk_rank}")?;
+    text.push_str(match platform {
+        PlatformKind::Host => include_str!("prelude/host.hip"),
+        PlatformKind::Hip => include_str!("prelude/hip.hip"),
+        PlatformKind::Cuda => include_str!("prelude/cuda.hip"),
+    });
+    if platform != PlatformKind::Host {
+        writeln!(text, "#define THREAD_COUNT {THREADS}")?;
+        text.push_str(include_str!("prelude/gpu.hip"));
+    }
+    text.push_str(include_str!("prelude/common.hip"));
+    Ok(())
 }
 
 /// Declares `NAME_stored`, `NAME_t` for arithmetic, `NAME_sum_t` for long sums, the conversions

@@ -155,6 +155,11 @@ pub trait Runtime: Any + Send + Sync {
     /// Queues a timestamp.
     fn record_event(&self) -> Result<Box<dyn Event>>;
 
+    /// Names this thread's work for the vendor's profilers, until the result is dropped.
+    fn open_range(&self, _name: &str) -> Option<Box<dyn Any>> {
+        None
+    }
+
     /// Compiles a translation unit that needs no header. Floating-point contraction is off, so
     /// that fusing two operations does not change their result.
     fn compile(&self, name: &str, source: &str) -> Result<Vec<u8>>;

@@ -28,3 +28,4 @@ pub mod scan;
 pub mod softmax;
 pub mod sort;
 mod transfer;
+pub mod user;

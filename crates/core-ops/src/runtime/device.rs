@@ -14,9 +14,10 @@ use crate::runtime::memory::Allocator;
 use crate::runtime::plans::DeviceStore;
 use crate::runtime::plans::{Formats, PlanCache, Watched};
 use crate::runtime::plans::{Ledger, end_pass};
+use crate::runtime::profiler::Profiler;
 use crate::runtime::template::{Recorder, Variation};
 use crate::runtime::trace::Trace;
-use crate::{DType, FaultLog, Guards, Layout, Result, Settings, Stats, Suspicion, Tensor};
+use crate::{DType, FaultLog, Guards, Layout, Result, Settings, Stats, Suspicion, Tensor, Track};
 
 /// One device with its own stream, memory, plans and counters.
 pub struct Device {
@@ -31,6 +32,7 @@ pub struct Device {
     pub(crate) tuner: Mutex<Ledger>,
     /// The twin on which searches run. Opened at its first use.
     pub(crate) bench: Mutex<Option<Box<Device>>>,
+    pub(crate) profiler: Profiler,
     index: usize,
     settings: Settings,
     caches: Mutex<Caches>,
@@ -95,6 +97,7 @@ impl Device {
             store: Arc::new(DeviceStore::new(runtime.properties(), &settings).into()),
             tuner: Ledger::new(settings.plan_capacity).into(),
             bench: Mutex::default(),
+            profiler: Profiler::new(index, &settings)?,
             index,
             allocator,
             runtime,
@@ -197,7 +200,10 @@ impl Device {
     pub fn download(&self, tensor: &Tensor, bytes: &mut [u8]) -> Result<()> {
         self.recordings.note_download();
         end_pass();
+        let waiting = self.span(Track::Model, || "read".to_owned());
         self.fetch(tensor, bytes)?;
+        drop(waiting);
+        self.profiler.collect()?;
         if tensor.has_unsigned_zeros() {
             for element in bytes.chunks_exact_mut(tensor.dtype().size()) {
                 if let [low @ .., sign @ 0x80] = element
@@ -212,6 +218,12 @@ impl Device {
 
     /// [`Self::download`], of something on which no captured work depends.
     pub(crate) fn fetch(&self, tensor: &Tensor, bytes: &mut [u8]) -> Result<()> {
+        self.host_synchronizations.fetch_add(u64::from(!bytes.is_empty()), Ordering::Relaxed);
+        self.fetch_after_wait(tensor, bytes)
+    }
+
+    /// [`Self::fetch`], right after a wait for the device, of which it counts as a part.
+    pub(crate) fn fetch_after_wait(&self, tensor: &Tensor, bytes: &mut [u8]) -> Result<()> {
         assert!(
             tensor.layout().is_contiguous() && bytes.len() == tensor.len() * tensor.dtype().size()
         );
@@ -219,7 +231,6 @@ impl Device {
             return Ok(());
         }
         self.runtime.submissions.check([tensor.buffer()])?;
-        self.host_synchronizations.fetch_add(1, Ordering::Relaxed);
         // SAFETY: the tensor is alive, and spans exactly these bytes.
         unsafe { self.runtime.download(bytes, tensor.address()) }
     }
@@ -227,7 +238,10 @@ impl Device {
     /// Waits for all queued work.
     pub fn synchronize(&self) -> Result<()> {
         self.host_synchronizations.fetch_add(1, Ordering::Relaxed);
-        self.runtime.synchronize().and(self.drain_submissions())
+        let waiting = self.span(Track::Model, || "sync".to_owned());
+        let waited = self.runtime.synchronize().and(self.drain_submissions());
+        drop(waiting);
+        waited.and_then(|()| self.profiler.collect())
     }
 
     /// Returns when every launch so far is on the stream.

@@ -12,14 +12,16 @@ use crate::codegen::Source;
 use crate::codegen::signature::Signature;
 use crate::hal::Kernel;
 use crate::store::Folder;
-use crate::{Context, Result};
+use crate::{Context, Result, Track};
 
 const CAPACITY: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 
+/// The entry point and the translation unit of a kernel that a user wrote.
+pub(crate) type Code = [String; 2];
+
 pub(crate) struct KernelCache {
     loaded: LruCache<Signature, Arc<dyn Kernel>, foldhash::fast::RandomState>,
-    /// Those of users' engines, by name and source.
-    foreign: LruCache<(String, String), Arc<dyn Kernel>, foldhash::fast::RandomState>,
+    foreign: LruCache<Arc<Code>, Arc<dyn Kernel>, foldhash::fast::RandomState>,
     disk: Option<Folder>,
 }
 
@@ -48,19 +50,22 @@ impl Context<'_> {
         Ok(kernel)
     }
 
-    pub(crate) fn foreign_kernel(&mut self, name: &str, text: &str) -> Result<Arc<dyn Kernel>> {
-        let key = (name.to_owned(), text.to_owned());
-        if let Some(loaded) = self.caches.kernels.foreign.get(&key) {
-            return Ok(loaded.clone());
+    /// Also gives the cache's own copy of the code, for all who keep it to share.
+    pub(crate) fn foreign_kernel(
+        &mut self,
+        code: Arc<Code>,
+    ) -> Result<(Arc<Code>, Arc<dyn Kernel>)> {
+        if let Some((known, loaded)) = self.caches.kernels.foreign.get_key_value(&code) {
+            return Ok((known.clone(), loaded.clone()));
         }
         // A user's name stays out of the file's.
-        let kernel = self.load(["engine", name], text)?;
-        self.caches.kernels.foreign.put(key, kernel.clone());
-        Ok(kernel)
+        let kernel = self.load(["user", &code[0]], &code[1])?;
+        self.caches.kernels.foreign.put(code.clone(), kernel.clone());
+        Ok((code, kernel))
     }
 
     fn load(&mut self, [family, name]: [&str; 2], text: &str) -> Result<Arc<dyn Kernel>> {
-        let runtime = self.device.runtime();
+        let (device, runtime) = (self.device, self.device.runtime());
         let key = [&runtime.properties().compiler_identity, text];
         let file = |extension| Folder::name(family, &key, extension);
         let image = match self.caches.kernels.disk.as_ref().and_then(|disk| disk.read(&file("bin")))
@@ -69,6 +74,7 @@ impl Context<'_> {
             None => {
                 let compile = || {
                     log::debug!("compiling {name}");
+                    let _span = device.span(Track::Compilations, || name.to_owned());
                     runtime.compile(name, text)
                 };
                 let image = if self.can_step_aside() { self.aside(compile) } else { compile() }?;

@@ -1,5 +1,6 @@
 //! Binding arguments to a kernel by name, and queueing it.
 
+use std::fmt::Display;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -9,9 +10,10 @@ use crate::base::layout::coalesce;
 use crate::codegen::signature::{Access, Declaration, Name, Signature, THREADS};
 use crate::codegen::{Program, Source};
 use crate::explain::Route;
-use crate::hal::Grid;
+use crate::hal::{Grid, Kernel};
 use crate::runtime::capture::{Arguments, Step};
 use crate::runtime::memory::Buffer;
+use crate::runtime::profiler::Label;
 use crate::runtime::template::{Place, Recorder, ScalarArgument};
 use crate::runtime::trace::Operands;
 use crate::{Context, Layout, Number, Result, Tensor, Variation};
@@ -45,6 +47,7 @@ pub(crate) struct Launch {
     walks: usize,
     largest_size: usize,
     largest_tensor: usize,
+    operand_bytes: usize,
     /// How many times over the grid may fill the GPU with resident blocks.
     rounds: usize,
 }
@@ -72,6 +75,7 @@ impl Launch {
             walks: 0,
             largest_size: 0,
             largest_tensor: 0,
+            operand_bytes: 0,
             rounds: 4,
         }
     }
@@ -257,6 +261,17 @@ impl Launch {
 
         // Compiling lets other threads in, which must not come between a ticket and its launch.
         let kernel = cx.kernel(self.source, &self.signature)?;
+        self.queue(cx, kernel, grid, &self.signature)
+    }
+
+    /// Queues a kernel whose struct has a field for each declaration.
+    pub(crate) fn queue(
+        &self,
+        cx: &mut Context,
+        kernel: Arc<dyn Kernel>,
+        grid: Grid,
+        name: impl Display,
+    ) -> Result<()> {
         if self.varies {
             cx.note_variation(Variation::Lasting);
         }
@@ -268,17 +283,21 @@ impl Launch {
         if cx.prepare_launch(&self.tensors, true)? {
             cx.defer(step, written);
         } else {
+            let (route, bytes) = (Route::Kernel, self.operand_bytes);
+            let timing =
+                cx.start_timing(|| Label { name: name.to_string(), route, solver: None, bytes })?;
             // SAFETY: the struct and these bytes come from the same declarations, and every kernel
             // keeps inside the tensors that it is given.
             unsafe { step.queue() }?;
+            cx.end_timing(timing)?;
             cx.recording
                 .iter()
                 .zip([step])
                 .for_each(|(recording, step)| recording.note(step, &self.tensors));
         }
         cx.caches.stats.launches += 1;
-        cx.trace_launch(Route::Kernel, &self.signature, None, &self.traced);
-        device.allocator().check_guards()
+        cx.trace_launch(Route::Kernel, name, None, &self.traced);
+        cx.device.allocator().check_guards()
     }
 
     fn tensor(&mut self, name: &'static str, tensor: &Tensor, written: bool) -> &mut Self {
@@ -290,8 +309,10 @@ impl Launch {
     }
 
     fn push_tensor(&mut self, tensor: &Tensor, written: bool) {
-        self.largest_tensor = self.largest_tensor.max(tensor.len());
-        self.largest_size = self.largest_size.max(tensor.len()).max(tensor.buffer_len());
+        let (len, buffer_len) = (tensor.len(), tensor.buffer_len());
+        self.largest_tensor = self.largest_tensor.max(len);
+        self.largest_size = self.largest_size.max(len).max(buffer_len);
+        self.operand_bytes += len.min(buffer_len) * tensor.dtype().size();
         self.addresses.push(self.values.len() as u16);
         self.values.push(tensor.address());
         if written {

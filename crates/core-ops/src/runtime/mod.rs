@@ -9,6 +9,7 @@ mod launch;
 pub(crate) mod memory;
 pub(crate) mod plans;
 pub(crate) mod prepacked;
+pub(crate) mod profiler;
 pub(crate) mod settings;
 pub(crate) mod submission;
 pub(crate) mod template;
@@ -16,5 +17,6 @@ pub(crate) mod tensor;
 pub(crate) mod trace;
 
 pub use generator::Generator;
+pub(crate) use kernels::Code;
 use kernels::KernelCache;
 pub(crate) use launch::{ARGUMENT_BYTES, Launch};

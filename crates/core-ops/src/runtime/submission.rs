@@ -181,8 +181,12 @@ impl Context<'_> {
         can_wait: bool,
     ) -> Result<bool> {
         let submissions = &self.device.runtime.submissions;
-        let defers =
-            self.is_deferring && can_wait && self.recording.is_none() && !submissions.has_failed();
+        let is_watched = self.device.profiler.is_on();
+        let defers = self.is_deferring
+            && can_wait
+            && !is_watched
+            && self.recording.is_none()
+            && !submissions.has_failed();
         if !defers {
             submissions.check(buffers)?;
         }

@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::time::Duration;
 
+use burn_miopen_ffi::roctx;
 use burn_miopen_ffi::{hip, hiprtc};
 
 use super::{Stack, capabilities};
@@ -124,6 +125,12 @@ impl Runtime for HipRuntime {
         let event = hip::Event::timed(&self.stream)?;
         event.record()?;
         Ok(Box::new(event))
+    }
+
+    fn open_range(&self, name: &str) -> Option<Box<dyn std::any::Any>> {
+        static ROCTX: std::sync::OnceLock<Option<roctx::Library>> = std::sync::OnceLock::new();
+        let library = ROCTX.get_or_init(|| roctx::Library::load(&super::search_path()).ok());
+        Some(Box::new(library.as_ref()?.range(name)))
     }
 
     fn compile(&self, name: &str, source: &str) -> Result<Vec<u8>> {

@@ -101,6 +101,10 @@ impl Runtime for Gated {
         Ok(Box::new(GatedEvent { event, gate: self.gate.clone() }))
     }
 
+    fn open_range(&self, name: &str) -> Option<Box<dyn Any>> {
+        self.runtime.open_range(name)
+    }
+
     fn compile(&self, name: &str, source: &str) -> Result<Vec<u8>> {
         self.runtime.compile(name, source)
     }

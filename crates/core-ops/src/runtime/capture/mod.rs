@@ -21,8 +21,10 @@ pub(crate) use recording::{Recording, Recordings};
 use tape::Tape;
 pub(crate) use tape::{Arguments, Step};
 
+use crate::explain::Route;
 use crate::hal::Runtime;
 use crate::runtime::Generator;
+use crate::runtime::profiler::Label;
 use crate::{Context, Device, Error, FaultLog, Result, Tensor};
 use draws::Draws;
 
@@ -137,6 +139,13 @@ impl Graph {
         if self.tape.can_meet_bad_data {
             cx.enroll_replay()?;
         }
+        let name = || format!("a graph of {} launches", self.tape.steps.len());
+        let timing = cx.start_timing(|| Label {
+            name: name(),
+            route: Route::Replay,
+            solver: None,
+            bytes: 0,
+        })?;
         // SAFETY: this thread has the context, and the tape keeps everything alive.
         unsafe {
             self.tape.refreshes.iter_mut().try_for_each(|refresh| refresh.queue_if_stale())?;
@@ -145,6 +154,7 @@ impl Graph {
                 None => self.tape.steps.iter().try_for_each(|step| step.queue()),
             }
         }?;
+        cx.end_timing(timing)?;
         self.tape.memory.spread_suspicion(cx.take_suspicion());
         cx.caches.stats.graph_replays += 1;
         cx.trace_replay(self.tape.steps.len());

@@ -43,15 +43,17 @@ pub(crate) struct Faults {
 
 impl FaultLog {
     /// Fails with the first fault of the work queued so far, and forgets it. The tensors that it
-    /// poisoned do not. The caller must not have the device's context.
+    /// poisoned do not. The caller has just waited for the device, and does not have its context.
     pub fn take(&self, device: &Device) -> Result<()> {
-        self.await_faults(device)?;
+        if self.is_awaited.load(Ordering::Acquire) {
+            device.end_period(true)?;
+        }
         self.untold.lock().take().map_or(Ok(()), Err)
     }
 
     /// Waits for the device, if a launch may still have a fault to report here.
     pub fn await_faults(&self, device: &Device) -> Result<()> {
-        if self.is_awaited.load(Ordering::Acquire) { device.end_period() } else { Ok(()) }
+        if self.is_awaited.load(Ordering::Acquire) { device.end_period(false) } else { Ok(()) }
     }
 
     /// Whether it has no fault, and can get none from the work queued so far.
@@ -60,11 +62,12 @@ impl FaultLog {
     }
 
     /// Fails if bad data has poisoned `tensor`, and then counts as told of that. It waits for the
-    /// device only if the host has not looked since a launch that the tensor depends on.
-    pub fn check(&self, device: &Device, tensor: &Tensor) -> Result<()> {
+    /// device only if the host has not looked since a launch that the tensor depends on. With
+    /// `has_waited`, that counts as a part of the read before.
+    pub fn check(&self, device: &Device, tensor: &Tensor, has_waited: bool) -> Result<()> {
         let suspicion = Suspicion::of([tensor]);
         if let Verdict::Open = suspicion.verdict() {
-            device.end_period()?;
+            device.end_period(has_waited)?;
         }
         let Verdict::Poisoned(fault) = suspicion.verdict() else { return Ok(()) };
         self.untold.lock().take_if(|untold| untold.to_string() == fault.to_string());
@@ -74,7 +77,7 @@ impl FaultLog {
 
 impl Device {
     /// Reads the record, and clears it. If that fails, the period goes on.
-    fn end_period(&self) -> Result<()> {
+    fn end_period(&self, has_waited: bool) -> Result<()> {
         // No launch may come between the reading and the clearing.
         let mut cx = self.context(Arc::default());
         let faults = &mut cx.caches.faults;
@@ -82,7 +85,8 @@ impl Device {
             return Ok(());
         };
         let mut record: Record = [[0; 4]; _];
-        self.fetch(tensor, bytemuck::cast_slice_mut(&mut record))?;
+        let fetch = if has_waited { Self::fetch_after_wait } else { Self::fetch };
+        fetch(self, tensor, bytemuck::cast_slice_mut(&mut record))?;
         if record[1][0] != 0 {
             self.overwrite(tensor, &[0; size_of::<Record>()])?;
         }

@@ -212,11 +212,15 @@ impl Allocator {
         self.books.lock().usage
     }
 
-    /// The most bytes in use at once, padding included, since this was last asked.
-    pub fn take_peak(&self) -> usize {
+    /// The most bytes in use at once, padding included, since the last reset.
+    pub fn peak(&self) -> usize {
+        self.books.lock().peak_in_use
+    }
+
+    /// Starts the peak again from what is in use now.
+    pub fn reset_peak(&self) {
         let books = &mut *self.books.lock();
-        let now = books.in_use();
-        std::mem::replace(&mut books.peak_in_use, now)
+        books.peak_in_use = books.in_use();
     }
 
     pub(crate) fn driver_allocations(&self) -> u64 {

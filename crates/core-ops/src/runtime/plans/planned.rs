@@ -11,6 +11,7 @@ use crate::base::exit;
 use crate::explain::Route;
 use crate::hal::{Activation, NormMode, Operands, Plan, Problem, Role, Support, Traits};
 use crate::runtime::capture::{self, Step};
+use crate::runtime::profiler::Label;
 use crate::runtime::template::Place;
 use crate::runtime::trace;
 use crate::store::Record;
@@ -65,6 +66,15 @@ impl Planned {
         self.traits.is_naive.then_some(NAIVE).or(self.is_unchecked.then_some(UNCHECKED))
     }
 
+    fn label(&self) -> Label {
+        Label {
+            name: self.record.problem.clone(),
+            route: self.route,
+            solver: self.record.choice.as_ref().map(|it| it.algorithm()),
+            bytes: self.problem.operands().iter().map(|it| it.len * it.dtype.size()).sum(),
+        }
+    }
+
     /// Queues the plan. Each tensor is laid out as the problem says; roles it lacks are ignored.
     pub(crate) fn run(&self, cx: &mut Context, tensors: &[(Role, &Tensor)]) -> Result<()> {
         match self.try_run(cx, tensors)? {
@@ -115,6 +125,7 @@ impl Planned {
                 pointers.map(|(place, it, writes)| (place, &**it.buffer(), it.address(), writes));
             recorder.note_launch(step(), pointers, Vec::new())
         });
+        let timing = cx.start_timing(|| self.label())?;
         // A user's engine runs on the user's thread, and a first run may compile.
         if cx.prepare_launch(buffers.clone(), !self.is_an_engines() && !is_first)? {
             cx.defer(step(), written);
@@ -131,6 +142,7 @@ impl Planned {
             // SAFETY: as above.
             unsafe { self.plan.lock().run(&operands, workspace.address()) }?;
         }
+        cx.end_timing(timing)?;
         if let Some(recording) = &cx.recording {
             recording.note(step(), buffers);
         }

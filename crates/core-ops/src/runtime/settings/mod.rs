@@ -59,6 +59,8 @@ pub struct Settings {
     pub stream: Option<RawStream>,
     /// Where compiled kernels and plans are kept between runs.
     pub cache_dir: Option<PathBuf>,
+    /// Where a Chrome trace is written.
+    pub trace: Option<PathBuf>,
     /// Whether search results and verdicts are kept there, and taken from there.
     pub plan_store: bool,
     /// The user's convolution engines, in the order in which they are asked.

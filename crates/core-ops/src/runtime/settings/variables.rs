@@ -13,7 +13,7 @@ use crate::{Error, Result};
 
 const LIBRARY_PATH: &str = burn_miopen_ffi::LIBRARY_PATH_VARIABLE;
 /// After `BURN_MIOPEN_`.
-const NAMES: [&str; 15] = [
+const NAMES: [&str; 16] = [
     "ALLOCATOR",
     "CACHE_DIR",
     "DETERMINISTIC",
@@ -27,6 +27,7 @@ const NAMES: [&str; 15] = [
     "PLATFORM",
     "SEARCH",
     "TF32",
+    "TRACE",
     "VERIFY_FUSION",
     "WORKSPACE_LIMIT",
 ];
@@ -62,6 +63,7 @@ pub(super) fn read(lookup: impl Fn(&str) -> Option<OsString>) -> Result<Settings
         driver_graphs: env.switch("BURN_MIOPEN_DRIVER_GRAPHS")?,
         stream: None,
         cache_dir: env.cache_dir()?,
+        trace: env.path("BURN_MIOPEN_TRACE")?,
         plan_store: env.switch("BURN_MIOPEN_PLAN_STORE")?.unwrap_or(true),
         engines: Vec::new(),
         plans: PlanOptions {
@@ -88,7 +90,7 @@ pub(super) fn read(lookup: impl Fn(&str) -> Option<OsString>) -> Result<Settings
 /// A service file or a container passes on what only a shell would have replaced.
 fn check_expanded(name: &'static str, path: &Path) -> Result<()> {
     let value = path.to_string_lossy().into_owned();
-    let expected = "the folder's full path, since no shell has replaced its ~, $ or quotes";
+    let expected = "the full path, since no shell has replaced its ~, $ or quotes";
     match value.starts_with(['~', '$', '"', '\'']) {
         true => Err(Error::Setting { name, value, expected }),
         false => Ok(()),
@@ -115,6 +117,11 @@ pub(super) fn misspelling(variable: &str) -> Option<String> {
 struct Variables<F>(F);
 
 impl<F: Fn(&str) -> Option<OsString>> Variables<F> {
+    fn path(&self, name: &'static str) -> Result<Option<PathBuf>> {
+        let path = self.0(name).filter(|it| !it.is_empty()).map(PathBuf::from);
+        path.map(|it| check_expanded(name, &it).map(|()| it)).transpose()
+    }
+
     fn cache_dir(&self) -> Result<Option<PathBuf>> {
         let places = [
             ("BURN_MIOPEN_CACHE_DIR", None),
@@ -122,8 +129,7 @@ impl<F: Fn(&str) -> Option<OsString>> Variables<F> {
             ("HOME", Some(".cache/burn-miopen")),
         ];
         for (name, below) in places {
-            if let Some(mut path) = self.0(name).filter(|it| !it.is_empty()).map(PathBuf::from) {
-                check_expanded(name, &path)?;
+            if let Some(mut path) = self.path(name)? {
                 path.extend(below);
                 return Ok(Some(path));
             }

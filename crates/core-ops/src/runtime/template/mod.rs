@@ -153,13 +153,14 @@ fn is_exclusive(inputs: &[Input], at: usize, aliases: &[usize]) -> bool {
 }
 
 impl Context<'_> {
-    /// Whether templates may be recorded and run now. Captures, traces, guards and users' engines
-    /// have to see each operation.
+    /// Whether templates may be recorded and run now. Captures, explanations, the profiler, guards
+    /// and users' engines have to see each operation.
     pub fn takes_templates(&self) -> bool {
         let settings = self.device.settings();
         settings.templates
             && settings.guards == Guards::Off
             && settings.engines.is_empty()
+            && !self.device.profiler.is_on()
             && self.recording.is_none()
             && self.caches.traces.is_empty()
             && !self.device.runtime.submissions.has_failed()

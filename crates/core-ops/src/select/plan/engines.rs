@@ -35,7 +35,7 @@ impl Device {
 impl Context<'_> {
     /// Compiles an engine's own translation unit, or takes it from the caches.
     pub fn compile(&mut self, name: &str, source: &str) -> Result<Arc<dyn Kernel>> {
-        self.foreign_kernel(name, source)
+        Ok(self.foreign_kernel([name, source].map(String::from).into())?.1)
     }
 
     /// Whether a user's engine takes the problem's convolution, which nothing competes for then.

@@ -49,6 +49,8 @@ impl Context<'_> {
             return Ok((Entry::Refused, None));
         } else {
             self.caches.stats.plan_misses += 1;
+            let _span =
+                self.device.span(crate::Track::Compilations, || format!("plan for {problem}"));
             self.rehearse(problem);
             let decision = self.uncaptured(|cx| cx.decide(problem))?;
             self.caches.plans.entries.put(problem.clone(), decision.clone());

@@ -24,6 +24,7 @@ impl Context<'_> {
     /// Times a problem's contenders, stores the winner, and makes it this context's route. `None`
     /// if nothing competes for it.
     pub(super) fn search(&mut self, problem: &Problem) -> Result<Option<Winner>> {
+        let _span = self.device.span(crate::Track::Searches, || problem.to_string());
         let outcome = self.uncaptured(|cx| cx.as_trial(|cx| cx.contest(problem)));
         if outcome.is_err() {
             self.caches.plans.forget(problem);
