@@ -33,6 +33,7 @@ mod programs;
 mod quantized;
 mod random;
 mod reduce;
+mod released_api;
 mod repeated;
 mod scan;
 mod settings;

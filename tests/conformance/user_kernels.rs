@@ -60,6 +60,18 @@ fn a_kernel_has_shared_memory_barriers_atomics_and_several_outputs() {
 }
 
 #[test]
+fn names_mean_what_they_do_in_hip_and_not_in_the_c_library() {
+    const SOURCE: &str = "__device__ float advance(float x) { return abs(x) + abs(-1); }
+        __global__ void step(const float *x, float *y) { y[threadIdx.x] = advance(x[threadIdx.x]); }";
+    let device = miopen();
+    let launch =
+        Launch::new(&device, "step", SOURCE).input(Tensor::<1>::from_floats([-0.5, 1.5], &device));
+    // SAFETY: each of the two threads has an element of both tensors.
+    let y: Tensor<1> = unsafe { launch.output([2], DType::F32).run(1, 2) }.unwrap().take();
+    assert_eq!(numbers(&y.into_data()), [1.5, 2.5]);
+}
+
+#[test]
 fn a_kernel_is_compiled_once_and_is_deferred_explained_and_repeated() {
     let device = private(|it| it.guards = burn_miopen::Guards::Off);
     let x = Tensor::<2>::ones([4, 4], &device);
@@ -68,7 +80,7 @@ fn a_kernel_is_compiled_once_and_is_deferred_explained_and_repeated() {
 
     let before = stats(&device);
     drop(swish(x.clone(), 1.0));
-    for beta in [2.0, 2.0, 2.0, 2.0, 2.0, 3.0, 2.0] {
+    for beta in [0.5, 1.0, 1.5, 2.0, 2.5, 3.0, 3.5] {
         let value = numbers(&swish(x.clone(), beta).into_data())[15];
         assert!((value - 1.0 / (1.0 + f64::from(-beta).exp())).abs() < 1e-6, "{beta}: {value}");
     }
@@ -89,7 +101,7 @@ fn a_replay_runs_a_kernel_again_unless_its_scalar_varies() {
         capture(&device, || swish(input.borrow().clone(), beta.replace(beta.get() + 1.0)));
     assert!(graph.is_hardware() && !varying.is_hardware());
     let fresh = Tensor::from_floats([[3.0, 5.0]], &device);
-    input.borrow_mut().inplace(|old| old.slice_assign([0..1], fresh));
+    input.borrow_mut().inplace(|old| old.slice_assign(0..1, fresh));
     beta.set(0.0);
     // SAFETY: the input is alive, and only this thread uses it.
     let results = unsafe { [graph.replay().to_data(), varying.replay().to_data()] };
@@ -112,6 +124,7 @@ fn a_mistake_is_an_error_that_names_it() {
         ),
         (whole("copy", COPY, one.clone().cast(DType::F16)), 1, "the arguments of copy"),
         (whole("copy", COPY, one.clone()).scalar(1), 1, "the arguments of copy"),
+        (whole("copy", COPY, one.clone()).scalar(burn::tensor::f16::ONE), 1, "pass an f32"),
         (whole("copy(); int", COPY, one.clone()), 1, "its name must be that of a function"),
         (whole("copy", COPY, one.clone()), 2048, "1 to 1024 threads, not 2048"),
         (with("copy", COPY, one.clone()), 1, "it has no output"),

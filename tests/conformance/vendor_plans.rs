@@ -24,7 +24,7 @@ fn counted(case: impl Fn(&mut Source) -> Vec<TensorData>) -> Stats {
 }
 
 /// The pattern ran as one vendor plan on the architectures that start with one of these names. On any
-/// other of AMD's, and on `host`, it was refused, and that was counted once.
+/// other of AMD's it was refused, and that was counted once. On `host` that is no fallback.
 #[track_caller]
 fn assert_fused(stats: &Stats, architectures: &[&str]) {
     let refusals: u64 =
@@ -38,7 +38,8 @@ fn assert_fused(stats: &Stats, architectures: &[&str]) {
         let outcomes = stats.fusion_plans + refusals;
         assert!(stats.fusion_plans <= 1 && (1..=2).contains(&outcomes), "{stats}");
     } else {
-        assert_eq!((stats.fusion_plans, stats.fusion_checks, refusals), (0, 0, 1), "{stats}");
+        let counted = u64::from(platform() == Platform::Hip);
+        assert_eq!((stats.fusion_plans, stats.fusion_checks, refusals), (0, 0, counted), "{stats}");
     }
 }
 

@@ -123,7 +123,7 @@ impl<'s> Walk<'s> {
     fn call(&mut self, cx: &mut Context, id: Id, results: &[Id]) {
         let graph = &self.schedule.graph;
         let made = self.take_all(graph[id].inputs.iter().copied()).and_then(|inputs| {
-            let scalars = self.numbers(&graph[id].scalars, false);
+            let scalars = self.numbers(&graph[id].scalars, graph[id].op.has_opaque_scalars());
             let inherited = Suspicion::of(&inputs);
             let made = self.report(call::run(cx, &graph[id], inputs, &scalars))?;
             let suspicion = cx.take_suspicion().join(&inherited);

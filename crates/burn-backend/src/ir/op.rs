@@ -100,6 +100,11 @@ impl Op {
         matches!(self, Self::Assign(_) | Self::Accumulate(_) | Self::AccumulateWindows(_))
     }
 
+    /// Whether its call hands its scalars to a kernel, and chooses nothing by them.
+    pub(crate) fn has_opaque_scalars(&self) -> bool {
+        matches!(self, Self::External(it) if matches!(**it, External::User(_)))
+    }
+
     /// Whether only its [`Self::Part`]s have values.
     pub(crate) fn has_parts(&self) -> bool {
         match self {

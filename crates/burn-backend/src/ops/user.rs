@@ -47,6 +47,10 @@ impl MiopenDevice {
                     let shape = results.push_mut((shape, dtype)).0.as_slice().into();
                     Parameter::Output { shape, dtype: storage(dtype), is_zeroed }
                 }
+                // C would convert its value to the integer that holds a half type's bits.
+                Argument::Scalar(_, DType::F16 | DType::BF16) => {
+                    return refuse("a scalar has a half type: pass an f32, to a `float`");
+                }
                 Argument::Scalar(scalar, dtype) => {
                     Parameter::Scalar(scalars.push_mut(number(scalar, storage(dtype))).dtype())
                 }

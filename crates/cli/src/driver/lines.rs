@@ -43,9 +43,11 @@ pub fn commands(text: &str) -> impl Iterator<Item = (usize, Words)> {
         let found = in_line(&line).unwrap_or_else(|error| vec![Err(error)]);
         let mut found: Vec<_> = found.into_iter().map(|words| (number, words)).collect();
         if let Some(last) = found.last_mut()
-            && let Some((next, _)) = lines.next_if(|it| is_a_tail(&it.1))
+            && let Some((next, mut tail)) = lines.next_if(|it| is_a_tail(&it.1, &line))
         {
-            while lines.next_if(|it| is_a_tail(&it.1)).is_some() {}
+            while let Some((_, further)) = lines.next_if(|it| is_a_tail(&it.1, &tail)) {
+                tail = further;
+            }
             let error = anyhow!(
                 "it starts in the middle of a command, so the line before may be cut, and neither \
                  runs: join them, or end that line with \\"
@@ -66,7 +68,7 @@ fn joined_lines(text: &str) -> impl Iterator<Item = (usize, String)> {
             line.pop();
             // The next command of a chain keeps its own line's number.
             let tail = last[..last.len() - 1].trim_end();
-            if tail.ends_with(';') || tail.ends_with("&&") {
+            if (tail.ends_with(';') || tail.ends_with("&&")) && parts(tail).any(starts_a_command) {
                 break;
             }
             last = lines.next().map_or("", |(next, _)| next);
@@ -83,13 +85,16 @@ fn is_continued(line: &str) -> bool {
 }
 
 /// Whether it looks like the rest of a command that a terminal or a mail program has wrapped.
-fn is_a_tail(line: &str) -> bool {
+fn is_a_tail(line: &str, before: &str) -> bool {
+    // `conv` is a value of these as well as a kind.
+    let awaits_a_mode =
+        parts(before).last().is_some_and(|it| ["-m", "--mode", "-z", "--pad_mode"].contains(&it));
     let parts: Vec<_> = parts(line).take_while(|it| !is_comment(it)).collect();
     let is_flag = |part: &&str| part.starts_with('-') && !part.trim_start_matches('-').is_empty();
     let is_number = |part: &str| part.trim_end_matches(';').parse::<f64>().is_ok();
-    let is_own = parts.iter().any(|it| is_program(it) || is_logged(it) || Kind::find(it).is_some());
     match parts[..] {
-        _ if is_own => false,
+        _ if parts.iter().any(|it| is_program(it) || is_logged(it)) => false,
+        ["conv", ..] => awaits_a_mode,
         [only] => is_flag(&only) || is_number(only),
         [first, ..] => {
             let ends_a_kind = Kind::find(&format!("bnorm{first}")).is_some();
@@ -124,11 +129,12 @@ fn in_line(line: &str) -> Result<Vec<Words>> {
     let mut found = Vec::new();
     for command in shell::chain(&parts.join(" ")) {
         let parts: Vec<_> = self::parts(command).collect();
-        let is_ours = |part: &&str| is_program(part) || Kind::find(part).is_some();
         match parts.first() {
             None => {}
             // Such as `cd build`. What it exports would hold for the later ones.
-            Some(_) if names_program && !parts.iter().any(is_ours) => check_variables(&parts)?,
+            Some(_) if names_program && !parts.iter().copied().any(starts_a_command) => {
+                check_variables(&parts)?
+            }
             Some(_) => found.push(words(&parts)),
         }
     }
@@ -155,6 +161,10 @@ fn check_variables(parts: &[&str]) -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn starts_a_command(word: &str) -> bool {
+    is_program(word) || Kind::find(word).is_some()
 }
 
 pub fn is_program(word: &str) -> bool {
@@ -199,6 +209,7 @@ mod tests {
             "conv -& 0 -n 2|& grep -i time",
             "cd build && worker | MIOpenDriver conv -& 0 -n 2>>'my log' 2 || echo failed",
             "MIOpenDriver conv -& 0 -n 2 &> log.txt &",
+            "cd build && \\\n./MIOpenDriver conv -& 0 -n 2",
             "conv -& 0 -n 2 > out.txt 2> /dev/null; # the stem",
         ] {
             let found: Vec<_> = commands(line).map(|it| it.1.unwrap()).collect();
@@ -214,9 +225,14 @@ mod tests {
 
     #[test]
     fn neither_half_of_a_wrapped_line_runs() {
-        for wrapped in
-            ["conv -n 1\n-c 4", "conv -H 2\n24 -W 224", "conv -H 2\n24", "conv\nfp16 -n 1\n-c 4"]
-        {
+        for wrapped in [
+            "conv -n 1\n-c 4",
+            "conv -H 2\n24 -W 224",
+            "conv -H 2\n24",
+            "conv -n 8\n-p 1 -m conv -g 1",
+            "conv -n 8 -m\nconv -g 1",
+            "conv\nfp16 -n 1\n-c 4",
+        ] {
             let text = format!("activ\n{wrapped}\nbnorm\n-----\nbnorm\npool -n 1");
             let found: Vec<_> = commands(&text).collect();
             let kinds: Vec<_> = found.iter().flat_map(|it| &it.1).map(|it| &it[0]).collect();

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
+use crate::base::exit::Visit;
 use crate::diagnostics::timeline::{Timeline, Track};
 use crate::explain::Route;
 use crate::hal::Event;
@@ -35,7 +36,8 @@ struct State {
 
 #[derive(Default)]
 struct Tally {
-    rows: HashMap<(String, Route, Option<String>), (u64, Duration, u64)>,
+    /// By name and solver.
+    rows: HashMap<(String, Option<String>), Row>,
     peak_memory: usize,
 }
 
@@ -92,14 +94,22 @@ impl Profiler {
         if !self.is_on() {
             return Ok(());
         }
+        // Before the lock, since the process's exit stops a thread where its visit begins.
+        let _visit = Visit::begin();
         let State { tallies, pending, .. } = &mut *self.state.lock();
         let pending = std::mem::take(pending);
         for Timed { label, op, events: [start, end], .. } in &pending {
             let (Label { name, route, solver, bytes }, time) =
                 (label, end.elapsed_since(&**start)?);
             for tally in tallies.values_mut() {
-                let row = tally.rows.entry((name.clone(), *route, solver.clone())).or_default();
-                *row = (row.0 + 1, row.1 + time, row.2 + *bytes as u64);
+                let row = tally.rows.entry((name.clone(), solver.clone())).or_insert_with(|| {
+                    let (name, solver, device_time) =
+                        (name.clone(), solver.clone(), Duration::ZERO);
+                    Row { name, route: *route, solver, calls: 0, device_time, bytes: 0 }
+                });
+                row.calls += 1;
+                row.device_time += time;
+                row.bytes += *bytes as u64;
             }
             if let Some(timeline) = self.timeline {
                 // The device had nothing else to do when the first was queued.
@@ -147,15 +157,7 @@ impl Profiling<'_> {
         self.device.profiler.collect()?;
         let tally = self.device.profiler.state.lock().tallies.remove(&self.tally);
         let Tally { rows, peak_memory } = tally.expect("it is open");
-        let row = |((name, route, solver), (calls, device_time, bytes))| Row {
-            name,
-            route,
-            solver,
-            calls,
-            device_time,
-            bytes,
-        };
-        let mut rows: Vec<_> = rows.into_iter().map(row).collect();
+        let mut rows: Vec<_> = rows.into_values().collect();
         rows.sort_by_key(|row| std::cmp::Reverse(row.device_time));
         Ok(Profile { rows, host_time, peak_memory })
     }

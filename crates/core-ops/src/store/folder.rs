@@ -88,10 +88,18 @@ impl Folder {
         let mut options = File::options();
         let file =
             options.read(true).append(true).create(true).mode(0o600).open(self.path.join(LOCK))?;
-        match acquire(&file) {
-            // Some clusters' file systems have no locks. Each file still appears whole.
-            Err(error) if error.kind() != io::ErrorKind::Unsupported => Err(error),
-            _ => Ok(Lock { _file: file }),
+        loop {
+            match acquire(&file) {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                // Some clusters' file systems have no locks. Each file still appears whole.
+                Err(error)
+                    if error.kind() != io::ErrorKind::Unsupported
+                        && error.raw_os_error() != Some(libc::ENOLCK) =>
+                {
+                    return Err(error);
+                }
+                _ => return Ok(Lock { _file: file }),
+            }
         }
     }
 

@@ -23,6 +23,8 @@ const FLAGS: &[&str] = &[
     "-Werror=implicit-function-declaration",
     "-pipe",
     "-shared",
+    // A user's function may have the name of one of the C library's, such as `step`.
+    "-Wl,-Bsymbolic",
     "-fPIC",
 ];
 

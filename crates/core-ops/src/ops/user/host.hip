@@ -24,6 +24,8 @@ static __thread dim3 threadIdx, blockIdx, blockDim, gridDim;
 
 #define min(x, y) ({ __auto_type x_ = (x); __auto_type y_ = (y); y_ < x_ || x_ != x_ ? y_ : x_; })
 #define max(x, y) ({ __auto_type x_ = (x); __auto_type y_ = (y); y_ > x_ || x_ != x_ ? y_ : x_; })
+// As in HIP, and unlike C's, it takes floats too.
+#define abs(x) _Generic((x), float: fabsf, double: fabs, long: labs, long long: llabs, default: abs)(x)
 #define rsqrtf(x) (1 / sqrtf(x))
 #define __expf expf
 #define __logf logf

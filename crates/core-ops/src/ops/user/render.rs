@@ -47,7 +47,7 @@ pub(super) fn write_entry(
         match parameter {
             Parameter::Input(dtype) => writeln!(text, "  const {dtype} *a{at};"),
             Parameter::Output { dtype, .. } => writeln!(text, "  {dtype} *a{at};"),
-            Parameter::Scalar(dtype) => writeln!(text, "  {} a{at};", dtype.compute()),
+            Parameter::Scalar(dtype) => writeln!(text, "  {dtype} a{at};"),
         }?;
     }
     writeln!(text, "  u64 end;\n}} Arguments_;")?;

@@ -92,6 +92,8 @@ impl Context<'_> {
                 refusals.push(detour.to_string());
                 detour.drawback()
             }
+            // Without a library for layers, our kernels are the only route that there is.
+            Entry::Refused if self.device.capabilities().layer_library.is_none() => None,
             // No setting brings an epilogue that the library lacks, and its kernel costs little.
             Entry::Refused => refusal.filter(|_| !matches!(problem, Problem::FusedMatmul(..))),
         };
