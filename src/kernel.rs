@@ -22,6 +22,7 @@
 
 use std::fmt;
 
+use burn_miopen_backend::core::ops::user::refusal;
 use burn_miopen_backend::{Argument, MiopenDevice, MiopenTensor};
 use burn_tensor::kind::Basic;
 use burn_tensor::{DType, Device, Element, Scalar, Shape, Tensor};
@@ -86,8 +87,7 @@ impl<'a> Launch<'a> {
     /// outputs, and leaves no element of them unwritten that was not zeroed.
     pub unsafe fn run(self, blocks: u32, threads: u32) -> Result<Outputs, Error> {
         let Self { device, name, source, arguments } = self;
-        let refusal = |why| Error::Invalid(format!("the kernel {name:?} cannot run: {why}"));
-        let arguments = arguments.map_err(refusal)?;
+        let arguments = arguments.map_err(|mistake| refusal(name, mistake))?;
         // SAFETY: the caller's promise is the same.
         let outputs = unsafe { device.launch([name, source], arguments, [blocks, threads]) }?;
         Ok(Outputs(outputs.into_iter()))

@@ -102,7 +102,7 @@ impl Stretch {
         let chosen_by = works().flat_map(|work| {
             let called = if let Work::Call { value, .. } = work { Some(*value) } else { None };
             let called = called.filter(|&it| !schedule.graph[it].op.has_opaque_scalars());
-            let offered = work.kernels().filter(|it| it.lone_activation.is_some());
+            let offered = work.kernels().filter(|it| !it.has_opaque_scalars());
             let of_call = called.into_iter().flat_map(|it| &schedule.graph[it].scalars);
             of_call.chain(offered.flat_map(|it| &it.scalars)).copied()
         });

@@ -231,7 +231,7 @@ impl<'s> Walk<'s> {
         Ok(Job {
             space: Dims::from_slice(&kernel.space),
             inputs,
-            scalars: self.numbers(&kernel.scalars, kernel.lone_activation.is_none()),
+            scalars: self.numbers(&kernel.scalars, kernel.has_opaque_scalars()),
             outputs: Tensors::new(),
         })
     }

@@ -1,8 +1,8 @@
 //! A user's own kernel, deferred like any other operation.
 
 use burn_backend::{DType, Scalar, Shape};
-use burn_miopen_core::ops::user::{Parameter, UserKernel};
-use burn_miopen_core::{Error, Result};
+use burn_miopen_core::Result;
+use burn_miopen_core::ops::user::{Parameter, UserKernel, refusal};
 
 use crate::convert::{number, storage};
 use crate::exec::Operation;
@@ -30,8 +30,7 @@ impl MiopenDevice {
         arguments: Vec<Argument>,
         grid: [u32; 2],
     ) -> Result<Vec<MiopenTensor>> {
-        let refuse =
-            |why: &str| Err(Error::Invalid(format!("the kernel {name:?} cannot run: {why}")));
+        let refuse = |mistake| Err(refusal(name, mistake));
         let (mut inputs, mut scalars, mut results) = (Vec::new(), Vec::new(), Vec::new());
         let (executor, mut parameters) = (self.executor(), Vec::new());
         for argument in arguments {

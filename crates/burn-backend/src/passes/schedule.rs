@@ -117,6 +117,11 @@ impl Step {
 }
 
 impl Kernel {
+    /// As [`Op::has_opaque_scalars`]. The vendor's plan for an activation goes by its slope.
+    pub(crate) fn has_opaque_scalars(&self) -> bool {
+        self.lone_activation.is_none()
+    }
+
     fn reads(&self) -> impl Iterator<Item = Id> {
         self.loads.iter().map(|load| load.value)
     }

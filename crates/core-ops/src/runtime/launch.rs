@@ -40,7 +40,7 @@ pub(crate) struct Launch {
     /// The positions in `tensors` of those that the kernel writes.
     written: SmallVec<[usize; 8]>,
     /// The positions in `values` that hold a parameter, each with its number.
-    parameters: Vec<(usize, u32)>,
+    parameters: SmallVec<[(usize, u32); 8]>,
     /// Whether its arguments differ from run to run by themselves.
     varies: bool,
     traced: Operands,
@@ -69,7 +69,7 @@ impl Launch {
             tensors: SmallVec::new(),
             addresses: SmallVec::new(),
             written: SmallVec::new(),
-            parameters: Vec::new(),
+            parameters: SmallVec::new(),
             varies: false,
             traced: Operands::default(),
             walks: 0,

@@ -159,17 +159,21 @@ fn an_import_drops_verdicts_marks_choices_and_replaces_nothing() {
     assert_eq!(marks, [true, true]);
 }
 
+fn with_room_for(plans: u64, cache: &Path) -> Store {
+    Store { plans: Folder::new(cache, "plans", plans * folder::BLOCK), ..Store::at(cache) }
+}
+
+/// A record for each number, with that as its problem.
+fn numbered(numbers: std::ops::Range<u32>) -> Archive {
+    let record = |it: u32| Record { problem: it.to_string(), ..records().remove(0) };
+    numbers.map(|it| (usual_target(), record(it))).collect()
+}
+
 #[test]
 fn an_import_fills_the_store_or_is_refused_whole() {
     let cache = tempfile::tempdir().unwrap();
-    let open = || Store {
-        plans: Folder::new(cache.path(), "plans", 64 * folder::BLOCK),
-        ..Store::at(cache.path())
-    };
-    let import = |numbers: std::ops::Range<u32>| {
-        let record = |it: u32| Record { problem: it.to_string(), ..records().remove(0) };
-        open().import(numbers.map(|it| (usual_target(), record(it))).collect())
-    };
+    let open = || with_room_for(64, cache.path());
+    let import = |numbers| open().import(numbered(numbers));
     assert_eq!(import(0..62).unwrap().added, 62);
     assert!(import(60..65).unwrap_err().to_string().contains("room for only 2 of"));
     assert_eq!(open().archive().unwrap().0.records(), 62);
@@ -180,14 +184,8 @@ fn an_import_fills_the_store_or_is_refused_whole() {
 #[test]
 fn what_an_import_reports_is_there_whatever_else_runs() {
     let cache = tempfile::tempdir().unwrap();
-    let open = || Store {
-        plans: Folder::new(cache.path(), "plans", 300 * folder::BLOCK),
-        ..Store::at(cache.path())
-    };
-    let import = |first: u32| {
-        let record = |it: u32| Record { problem: it.to_string(), ..records().remove(0) };
-        open().import((first..first + 200).map(|it| (usual_target(), record(it))).collect())
-    };
+    let open = || with_room_for(300, cache.path());
+    let import = |first: u32| open().import(numbered(first..first + 200));
     let stored = || open().archive().unwrap().0.records();
     std::thread::scope(|scope| {
         let both = [0, 200].map(|first| scope.spawn(move || import(first)));

@@ -44,6 +44,11 @@ pub struct UserKernel {
     threads: u32,
 }
 
+/// The error for a launch of the kernel `name` that is wrong before it compiles.
+pub fn refusal(name: &str, mistake: &str) -> Error {
+    Error::Invalid(format!("the kernel {name:?} cannot run: {mistake}"))
+}
+
 impl UserKernel {
     /// Compiles the function `name` of `source`, or finds it in the caches.
     pub fn new(
@@ -84,7 +89,7 @@ impl UserKernel {
                 return Ok(Self { name: name.to_owned(), code, parameters, blocks, threads });
             }
         };
-        Err(Error::Invalid(format!("the kernel {name:?} cannot run: {mistake}")))
+        Err(refusal(name, &mistake))
     }
 
     /// Its outputs. With no block, nothing runs.
