@@ -99,6 +99,33 @@ fn training_repeats_whatever_one_step_holds_reads_or_shares() {
     assert!(10 * repeated <= 11 * anew, "{repeated} and {anew} bytes");
 }
 
+/// As `burn-train` does, whose metrics thread gets to a step's results whenever it is scheduled.
+#[test]
+fn the_moment_at_which_another_thread_measures_a_step_compiles_nothing() {
+    let device = private(|it| (it.plans.deterministic, it.cache_dir) = (true, None));
+    let mut source = Source::new(device.clone().autodiff());
+    let mut head = LinearConfig::new(8, 5).init(&source.device);
+    let mut optimizer = AdamConfig::new().init();
+    let mut step = |is_reader_first: bool| {
+        let (logits, labels) =
+            (head.forward(source.float([4, 8], DType::F32)), source.int([4], DType::I32, 0..5));
+        let criterion = CrossEntropyLossConfig::new().init(&source.device);
+        let loss = criterion.forward(logits.clone(), labels);
+        let gradients = GradientsParams::from_grads(loss.backward(), &head);
+        head = optimizer.step(0.01, head.clone(), gradients);
+        let (logits, loss) = (logits.inner(), loss.inner());
+        if !is_reader_first {
+            device.flush().unwrap();
+        }
+        let measure = || (logits.argmax(1).sum().into_data(), loss.mean().into_data());
+        thread::spawn(measure).join().unwrap();
+        device.flush().unwrap();
+        stats(&device).kernels_compiled
+    };
+    let warm = [false; 3].map(&mut step)[2];
+    assert_eq!([true, false, true].map(step), [warm; 3]);
+}
+
 #[test]
 fn an_operand_is_overwritten_only_while_nothing_else_sees_it() {
     same_bits(0.4, |device| {

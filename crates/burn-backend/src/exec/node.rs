@@ -96,6 +96,11 @@ impl Node {
         matches!(*self.state.lock(), State::Pending(_))
     }
 
+    /// Whether a batch of its queue would compute it unasked.
+    pub(super) fn is_queued(&self) -> bool {
+        matches!(&*self.state.lock(), State::Pending(pending) if !pending.was_skipped && !self.is_dormant())
+    }
+
     pub(super) fn was_skipped(&self) -> bool {
         matches!(&*self.state.lock(), State::Pending(pending) if pending.was_skipped || self.is_dormant())
     }

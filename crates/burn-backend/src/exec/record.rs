@@ -105,6 +105,10 @@ impl Operation<'_> {
                 here == there,
                 "{name}: the tensors are on different devices, {here:?} and {there:?}"
             );
+            // Another thread's work fuses with that thread's, so that no race picks the kernels.
+            if !std::ptr::eq(input.node.queue, queue) && input.node.is_queued() {
+                executor.launch(&input.node);
+            }
             queue.script.note_operand(&input.node);
             inputs.push(input.node);
         }
