@@ -18,9 +18,12 @@
 #![warn(clippy::print_stdout, clippy::dbg_macro)]
 #![allow(deprecated, reason = "unpatched, `NdArrayDevice` is the deprecated original")]
 
+pub mod amp;
 mod builder;
 pub mod engine;
 pub mod explain;
+#[cfg(feature = "optim")]
+mod gradients;
 mod info;
 pub mod kernel;
 pub mod nn;

@@ -24,6 +24,7 @@ mod graph_cases;
 mod index;
 mod index_faults;
 mod matmul;
+mod mixed_precision;
 mod non_finite;
 mod number_types;
 mod peers;

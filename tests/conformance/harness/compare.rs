@@ -6,7 +6,7 @@ use super::numbers;
 
 /// The error allowed in an element, relative to its size plus the size of a typical element. The
 /// second term covers sums whose terms cancel. Integers and booleans must be equal.
-fn tolerance(dtype: DType) -> f64 {
+pub fn tolerance(dtype: DType) -> f64 {
     match dtype {
         // Sums of up to a few thousand terms in another order, and a few units in the last place
         // from each side's math library.

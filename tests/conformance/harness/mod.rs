@@ -10,7 +10,7 @@ pub use burn_miopen::Platform;
 use burn_miopen_backend::MiopenDevice;
 use burn_miopen_backend::core::tune::{Clock, Timed};
 use burn_miopen_backend::core::{Settings, Winner};
-pub use compare::assert_agrees;
+pub use compare::{assert_agrees, tolerance};
 pub use inputs::{FLOATS, INTS, SPECIALS, Source, View, views};
 
 /// The device that tests share.

@@ -4,7 +4,7 @@
 //! a value that fusion left unwritten is computed before that, or inside the graph.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
 use burn_miopen_core::{Graph, Result, Tensor};
@@ -35,6 +35,7 @@ impl std::fmt::Debug for CapturedGraph {
 #[derive(Default)]
 pub(super) struct Watch {
     is_on: AtomicBool,
+    replays: AtomicU64,
     state: Mutex<Watched>,
 }
 
@@ -110,6 +111,11 @@ impl Executor {
     /// Whether a graph or a capture may exist.
     pub(crate) fn has_graphs(&self) -> bool {
         self.watch.is_on()
+    }
+
+    /// Changes with each replay, and with each run of a capture on this thread.
+    pub(crate) fn graph_epoch(&self) -> [u64; 2] {
+        [self.watch.replays.load(Ordering::Relaxed), self.queue().script.run()]
     }
 
     /// Watches the runs that warm up, so that they keep their state where the recorded one will.
@@ -191,6 +197,7 @@ impl Executor {
 impl CapturedGraph {
     pub(crate) fn replay(&self) -> Result<()> {
         let (executor, graph) = (self.0.executor, &mut *self.0.graph.lock());
+        executor.watch.replays.fetch_add(1, Ordering::Relaxed);
         let reads_graph = |node: &Arc<Node>| depends_on(node, |tensor| graph.uses(tensor));
         // An unwritten value shares its inputs, so a refresh that ran first would copy them.
         executor.compute(|node| node.was_skipped() && reads_graph(node));

@@ -22,6 +22,7 @@ mod snapshot;
 mod turns;
 mod vendor;
 mod walk;
+mod widened;
 
 pub(crate) use capture::CapturedGraph;
 pub(crate) use executor::Executor;

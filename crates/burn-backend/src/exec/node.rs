@@ -39,6 +39,8 @@ pub(crate) enum State {
     Running,
     Ready(Tensor),
     Failed(Error),
+    /// It only [stands for](super::widened) a half tensor.
+    Widened,
 }
 
 pub(crate) struct Pending {
@@ -81,6 +83,7 @@ impl Node {
             State::Running => Some(Err(self.interruption())),
             State::Ready(tensor) => Some(Ok(tensor.clone())),
             State::Failed(error) => Some(Err(error.clone())),
+            State::Widened => unreachable!("its users take a cast instead"),
         }
     }
 

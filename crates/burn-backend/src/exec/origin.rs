@@ -15,6 +15,7 @@ use smallvec::SmallVec;
 
 use super::Node;
 use super::node::State;
+use super::widened::Widened;
 use crate::MiopenTensor;
 use crate::ir::Op;
 
@@ -39,6 +40,7 @@ pub(crate) enum Origin {
     Transposed(Weak<Node>),
     /// The products of queries and keys for which a fused attention stands.
     Scores(Option<Arc<Attended>>),
+    Widened(Widened),
 }
 
 /// Values that the host knows.
@@ -48,6 +50,8 @@ pub(crate) enum Contents {
     Counting,
     /// A weight whose filters each have a one at the next tap.
     OneHotTaps,
+    /// Noted only under autocast.
+    Zeros,
 }
 
 /// Attention under autodiff, and the pieces from which Burn will build its gradient.
@@ -76,7 +80,8 @@ pub(crate) struct Pieces {
     /// Where the totals are clamped, if they are.
     pub(crate) clamped: Option<Weak<Node>>,
     pub(crate) kept: Weak<Node>,
-    pub(crate) weights: Weak<Node>,
+    /// Before and after any cast to the values' type.
+    pub(crate) weights: [Weak<Node>; 2],
 }
 
 /// A training norm.

@@ -99,7 +99,7 @@ impl Operation<'_> {
     ) -> MiopenTensor {
         let (Self { name, op, scalars }, queue, mut inputs) =
             (self, executor.queue(), Inputs::new());
-        for input in tensors {
+        for input in tensors.into_iter().map(MiopenTensor::computable) {
             let (here, there) = (executor.handle, input.device());
             assert!(
                 here == there,
@@ -153,7 +153,7 @@ fn effort(op: &Op, shape: &[usize]) -> u64 {
 }
 
 impl Node {
-    fn new(
+    pub(super) fn new(
         name: &'static str,
         executor: &'static Executor,
         queue: &'static Queue,

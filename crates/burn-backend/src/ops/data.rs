@@ -36,7 +36,8 @@ pub(crate) fn read_now(tensor: &MiopenTensor) -> Ready<Result<TensorData, Execut
 }
 
 pub(crate) fn into_data(tensor: &MiopenTensor) -> Result<TensorData, ExecutionError> {
-    let mut bytes = tensor.executor().read(&tensor.node).map_err(execution_error)?;
+    let node = tensor.clone().computable().node;
+    let mut bytes = tensor.executor().read(&node).map_err(execution_error)?;
     if tensor.dtype() == DType::Bool(BoolStore::U32) {
         bytes = bytes.into_iter().flat_map(|byte| u32::from(byte).to_ne_bytes()).collect();
     }
@@ -47,7 +48,7 @@ pub(crate) fn to_device(tensor: MiopenTensor, device: MiopenDevice) -> MiopenTen
     if tensor.device() == device {
         return tensor;
     }
-    let executor = device.executor();
+    let (executor, tensor) = (device.executor(), tensor.computable());
     let moved = tensor.executor().send(&tensor.node, executor);
     MiopenTensor::settled("to_device", executor, tensor.shape(), tensor.dtype(), moved)
 }

@@ -1,6 +1,7 @@
 //! Burn's operations by family. Each checks its operands, and records itself in the graph.
 
 pub(crate) mod attention;
+pub(crate) mod autocast;
 pub(crate) mod batch_norm;
 pub(crate) mod compact;
 pub(crate) mod convolution;

@@ -132,8 +132,11 @@ fn record(
     shape: Shape,
     dtype: DType,
 ) -> MiopenTensor {
-    let is_wide = matches!(reduction, Reduction::Sum | Reduction::Mean)
-        && matches!(dtype, DType::F16 | DType::BF16);
+    let is_sum = matches!(reduction, Reduction::Sum | Reduction::Mean);
+    let is_wide = is_sum && matches!(dtype, DType::F16 | DType::BF16);
+    // Without a cast in between, a sum of products is still one product.
+    let half = x.widened().filter(|_| is_sum).map(|it| it.half.clone());
+    let x = half.unwrap_or(x);
     let reduced = defer(
         name,
         Op::Reduce(reduction, axes[..].into()),

@@ -1,5 +1,6 @@
 //! Which steps run now, in what order, and which of them share a launch.
 
+use burn_miopen_core::Function;
 use burn_miopen_core::ops::fused::MOST_SHARED_ELEMENTS;
 
 use super::schedule::{Kernel, Schedule, Step, Work};
@@ -44,7 +45,7 @@ pub(super) fn schedule(
     steps.iter().flat_map(|it| it.work.reads(&graph)).for_each(|id| reads[id] += 1);
     Schedule {
         is_written: writers(&graph, &steps).iter().map(Option::is_some).collect(),
-        steps: share_launches(&graph, steps),
+        steps: share_launches(&graph, hoist_casts(&graph, steps)),
         reads,
         open: recorded.ids().filter(|&id| is_open[id]).collect(),
         parked: (parked, parked_bytes),
@@ -181,6 +182,27 @@ fn park(graph: &Graph, steps: Vec<Step>, open: &[Step]) -> (Vec<Step>, Vec<Step>
         }
     }
     (running, parked)
+}
+
+/// Runs each small cast to a narrower type as soon as it can, so that those of weights meet.
+fn hoist_casts(graph: &Graph, steps: Vec<Step>) -> Vec<Step> {
+    let narrows = |kernel: &Kernel| {
+        let mut maps = kernel.computed.iter().filter(|&&it| !matches!(graph[it].op, Op::View(_)));
+        let ([load], Some(&cast), None) = (&kernel.loads[..], maps.next(), maps.next()) else {
+            return false;
+        };
+        graph[cast].op.is_map(Function::Cast) && graph[cast].bytes() < graph[load.value].bytes()
+    };
+    let (writers, mut turns) = (writers(graph, &steps), Vec::<(Option<usize>, usize)>::new());
+    for (at, step) in steps.iter().enumerate() {
+        turns.push(match small_kernel(graph, step).filter(|it| narrows(it)) {
+            Some(cast) => (writers[cast.loads[0].value].and_then(|it| turns[it].0), at),
+            None => (Some(at), at),
+        });
+    }
+    let mut steps: Vec<_> = turns.into_iter().zip(steps).collect();
+    steps.sort_by_key(|it| it.0);
+    steps.into_iter().map(|it| it.1).collect()
 }
 
 /// Holds small kernels back until another step needs one, and then runs alike ones together.

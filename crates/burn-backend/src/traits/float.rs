@@ -8,7 +8,7 @@ use burn_std::IndexingUpdateOp as Update;
 use crate::ops::reduce::{Extreme, Reduction};
 use crate::ops::scan::Scan;
 use crate::ops::{
-    compact, data, index, interpolate, map, matmul, random, reduce, scan, sort, view,
+    autocast, compact, data, index, interpolate, map, matmul, random, reduce, scan, sort, view,
 };
 use crate::{Miopen, MiopenDevice, MiopenTensor as Tensor};
 
@@ -30,7 +30,7 @@ impl FloatTensorOps<Self> for Miopen {
     }
 
     fn float_zeros(shape: Shape, device: &MiopenDevice, dtype: FloatDType) -> Tensor {
-        map::full(shape, 0.into(), *device, dtype)
+        autocast::zeros(shape, *device, dtype.into())
     }
 
     fn float_ones(shape: Shape, device: &MiopenDevice, dtype: FloatDType) -> Tensor {
@@ -45,22 +45,26 @@ impl FloatTensorOps<Self> for Miopen {
     }
 
     forward! {
-        float_reshape(tensor: Tensor, shape: Shape) => view::reshape;
-        float_swap_dims(tensor: Tensor, first: usize, second: usize) => view::swap_dims;
-        float_permute(tensor: Tensor, axes: &[usize]) => view::permute;
-        float_flip(tensor: Tensor, axes: &[usize]) => view::flip;
-        float_expand(tensor: Tensor, shape: Shape) => view::expand;
-        float_unfold(tensor: Tensor, dim: usize, size: usize, step: usize) => view::unfold;
-        float_slice(tensor: Tensor, slices: &[Slice]) => view::slice;
-        float_slice_assign(tensor: Tensor, slices: &[Slice], value: Tensor) => view::slice_assign;
-        float_cat(tensors: Vec<Tensor>, dim: usize) => view::cat;
-        float_repeat_dim(tensor: Tensor, dim: usize, times: usize) => view::repeat_dim;
-        float_mask_where(tensor: Tensor, mask: Tensor, value: Tensor) => map::mask_where;
+        float_reshape(tensor: Tensor, shape: Shape) => view::reshape as moving(tensor);
+        float_swap_dims(tensor: Tensor, first: usize, second: usize) => autocast::swap_dims;
+        float_permute(tensor: Tensor, axes: &[usize]) => view::permute as moving(tensor);
+        float_flip(tensor: Tensor, axes: &[usize]) => view::flip as moving(tensor);
+        float_expand(tensor: Tensor, shape: Shape) => view::expand as moving(tensor);
+        float_unfold(tensor: Tensor, dim: usize, size: usize, step: usize) => view::unfold as moving(tensor);
+        float_slice(tensor: Tensor, slices: &[Slice]) => view::slice as moving(tensor);
+        float_slice_assign(tensor: Tensor, slices: &[Slice], value: Tensor) => autocast::slice_assign;
+        float_cat(tensors: Vec<Tensor>, dim: usize) => autocast::cat;
+        float_repeat_dim(tensor: Tensor, dim: usize, times: usize) => view::repeat_dim as moving(tensor);
+        float_mask_where(tensor: Tensor, mask: Tensor, value: Tensor) => map::mask_where as moving(tensor, value);
         float_mask_fill(tensor: Tensor, mask: Tensor, value: Scalar) => map::mask_fill;
     }
 
     fn float_full(shape: Shape, value: Scalar, device: &MiopenDevice, dtype: FloatDType) -> Tensor {
         map::full(shape, value, *device, dtype)
+    }
+
+    fn float_add_scalar(lhs: Tensor, rhs: Scalar) -> Tensor {
+        map::with_scalar(Function::Add, lhs, rhs)
     }
 
     fn float_clamp_min(tensor: Tensor, min: Scalar) -> Tensor {
@@ -82,16 +86,17 @@ impl FloatTensorOps<Self> for Miopen {
 
     forward! {
         float_cast(tensor: Tensor, dtype: FloatDType) => map::cast;
-        float_matmul(lhs: Tensor, rhs: Tensor) => matmul::matmul;
+        float_matmul(lhs: Tensor, rhs: Tensor) => autocast::matmul;
+        float_add(lhs: Tensor, rhs: Tensor) => autocast::add;
     }
 
     forward! {
         float_random(shape: Shape, distribution: Distribution, device: &MiopenDevice, dtype: FloatDType) => random::random;
-        float_gather(dim: usize, tensor: Tensor, indices: Tensor) => index::gather;
+        float_gather(dim: usize, tensor: Tensor, indices: Tensor) => index::gather as moving(tensor);
         float_scatter(dim: usize, tensor: Tensor, indices: Tensor, value: Tensor, update: Update) => index::scatter;
-        float_select(tensor: Tensor, dim: usize, indices: Tensor) => index::select;
+        float_select(tensor: Tensor, dim: usize, indices: Tensor) => index::select as moving(tensor);
         float_select_assign(tensor: Tensor, dim: usize, indices: Tensor, value: Tensor, update: Update) => index::select_assign;
-        float_gather_nd(tensor: Tensor, indices: Tensor) => index::gather_nd;
+        float_gather_nd(tensor: Tensor, indices: Tensor) => index::gather_nd as moving(tensor);
         float_scatter_nd(tensor: Tensor, indices: Tensor, values: Tensor, update: Update) => index::scatter_nd;
     }
 
@@ -131,7 +136,6 @@ impl FloatTensorOps<Self> for Miopen {
     }
 
     binary_maps! {
-        float_add, float_add_scalar => Add,
         float_sub, float_sub_scalar => Sub,
         float_mul, float_mul_scalar => Mul,
         float_div, float_div_scalar => Div,
@@ -157,7 +161,7 @@ impl FloatTensorOps<Self> for Miopen {
         float_tan => Tan,
         float_sinh => Sinh,
         float_cosh => Cosh,
-        float_tanh => Tanh,
+        float_tanh => Tanh as following,
         float_asin => Asin,
         float_acos => Acos,
         float_atan => Atan,

@@ -5,7 +5,9 @@ use burn_backend::ops::{
     MaxPool2dBackward, MaxPool2dWithIndices, ModuleOps, UnfoldOptions,
 };
 
-use crate::ops::{attention, batch_norm, convolution, ctc, deform, interpolate, pool, softmax};
+use crate::ops::{
+    attention, autocast, batch_norm, convolution, ctc, deform, interpolate, pool, softmax,
+};
 use crate::{Miopen, MiopenTensor as Tensor};
 
 macro_rules! convolutions {
@@ -16,7 +18,9 @@ macro_rules! convolutions {
             bias: Option<Tensor>,
             options: ConvOptions<$n>,
         ) -> Tensor {
-            convolution::forward(x, weight, bias, &options)
+            autocast::convolution([x, weight], bias, |[x, weight], bias| {
+                convolution::forward(x, weight, bias, &options)
+            })
         }
 
         fn $x_backward(
@@ -25,7 +29,7 @@ macro_rules! convolutions {
             grad: Tensor,
             options: ConvOptions<$n>,
         ) -> Tensor {
-            convolution::x_backward(&x, weight, grad, &options)
+            ruled!([product(weight, grad)] convolution::x_backward(&x, weight, grad, &options))
         }
 
         fn $weight_backward(
@@ -34,7 +38,7 @@ macro_rules! convolutions {
             grad: Tensor,
             options: ConvOptions<$n>,
         ) -> Tensor {
-            convolution::weight_backward(x, &weight, grad, &options)
+            ruled!([product(x, grad)] convolution::weight_backward(x, &weight, grad, &options))
         }
 
         fn $bias_backward(_x: Tensor, _bias: Tensor, grad: Tensor) -> Tensor {
@@ -51,11 +55,13 @@ macro_rules! transposed_convolutions {
             bias: Option<Tensor>,
             options: ConvTransposeOptions<$n>,
         ) -> Tensor {
-            convolution::transposed(x, weight, bias, &options)
+            autocast::convolution([x, weight], bias, |[x, weight], bias| {
+                convolution::transposed(x, weight, bias, &options)
+            })
         }
 
         fn $x_backward(weight: Tensor, grad: Tensor, options: ConvTransposeOptions<$n>) -> Tensor {
-            convolution::transposed_x_backward(weight, grad, &options)
+            ruled!([product(weight, grad)] convolution::transposed_x_backward(weight, grad, &options))
         }
 
         fn $weight_backward(
@@ -64,7 +70,7 @@ macro_rules! transposed_convolutions {
             grad: Tensor,
             options: ConvTransposeOptions<$n>,
         ) -> Tensor {
-            convolution::transposed_weight_backward(x, &weight, grad, &options)
+            ruled!([product(x, grad)] convolution::transposed_weight_backward(x, &weight, grad, &options))
         }
 
         fn $bias_backward(_x: Tensor, _bias: Tensor, grad: Tensor) -> Tensor {
@@ -92,7 +98,7 @@ impl ModuleOps<Self> for Miopen {
         variance: Tensor,
         epsilon: f64,
     ) -> Tensor {
-        batch_norm::inference(x, [gamma, beta, mean, variance], epsilon)
+        ruled!([following(x)] batch_norm::inference(x, [gamma, beta, mean, variance], epsilon))
     }
 
     fn batch_norm_train(
@@ -101,7 +107,7 @@ impl ModuleOps<Self> for Miopen {
         beta: Tensor,
         epsilon: f64,
     ) -> BatchNormTrain<Self> {
-        batch_norm::train([x, gamma, beta], epsilon)
+        ruled!([following(x)] batch_norm::train([x, gamma, beta], epsilon))
     }
 
     fn batch_norm_train_backward(
@@ -112,7 +118,7 @@ impl ModuleOps<Self> for Miopen {
         epsilon: f64,
         grad: Tensor,
     ) -> BatchNormTrainBackward<Self> {
-        batch_norm::backward([x, gamma, mean, variance, grad], epsilon)
+        ruled!([following(x, grad)] batch_norm::backward([x, gamma, mean, variance, grad], epsilon))
     }
 
     fn has_ctc_loss_backward() -> bool {
@@ -121,33 +127,33 @@ impl ModuleOps<Self> for Miopen {
 
     forward! {
         avg_pool2d(x: Tensor, kernel: [usize; 2], stride: [usize; 2], padding: [usize; 2],
-            count_include_pad: bool, ceil_mode: bool) => pool::avg_pool2d;
+            count_include_pad: bool, ceil_mode: bool) => pool::avg_pool2d as following(x);
         avg_pool2d_backward(x: Tensor, grad: Tensor, kernel: [usize; 2], stride: [usize; 2],
             padding: [usize; 2], count_include_pad: bool, ceil_mode: bool)
-            => pool::avg_pool2d_backward;
-        adaptive_avg_pool2d(x: Tensor, size: [usize; 2]) => pool::adaptive_avg_pool;
+            => pool::avg_pool2d_backward as following(x, grad);
+        adaptive_avg_pool2d(x: Tensor, size: [usize; 2]) => pool::adaptive_avg_pool as following(x);
         adaptive_avg_pool2d_backward(x: Tensor, grad: Tensor)
-            => pool::adaptive_avg_pool_backward;
-        adaptive_avg_pool3d(x: Tensor, size: [usize; 3]) => pool::adaptive_avg_pool;
+            => pool::adaptive_avg_pool_backward as following(x, grad);
+        adaptive_avg_pool3d(x: Tensor, size: [usize; 3]) => pool::adaptive_avg_pool as following(x);
         adaptive_avg_pool3d_backward(x: Tensor, grad: Tensor)
-            => pool::adaptive_avg_pool_backward;
+            => pool::adaptive_avg_pool_backward as following(x, grad);
         max_pool2d(x: Tensor, kernel: [usize; 2], stride: [usize; 2], padding: [usize; 2],
-            dilation: [usize; 2], ceil_mode: bool) => pool::max_pool2d;
+            dilation: [usize; 2], ceil_mode: bool) => pool::max_pool2d as moving(x);
         max_pool2d_with_indices(x: Tensor, kernel: [usize; 2], stride: [usize; 2],
             padding: [usize; 2], dilation: [usize; 2], ceil_mode: bool, dtype: IntDType)
-            -> MaxPool2dWithIndices<Miopen> => pool::max_pool2d_with_indices;
+            -> MaxPool2dWithIndices<Miopen> => pool::max_pool2d_with_indices as moving(x);
         max_pool2d_with_indices_backward(x: Tensor, kernel: [usize; 2], stride: [usize; 2],
             padding: [usize; 2], dilation: [usize; 2], ceil_mode: bool, grad: Tensor,
             indices: Tensor) -> MaxPool2dBackward<Miopen>
-            => pool::max_pool2d_with_indices_backward;
-        unfold4d(x: Tensor, kernel: [usize; 2], options: UnfoldOptions) => pool::unfold4d;
+            => pool::max_pool2d_with_indices_backward as following(x, grad);
+        unfold4d(x: Tensor, kernel: [usize; 2], options: UnfoldOptions) => pool::unfold4d as moving(x);
     }
 
     forward! {
         interpolate(x: Tensor, size: [usize; 2], options: InterpolateOptions)
-            => interpolate::interpolate;
+            => interpolate::interpolate as following(x);
         interpolate_backward(x: Tensor, grad: Tensor, size: [usize; 2],
-            options: InterpolateOptions) => interpolate::interpolate_backward;
+            options: InterpolateOptions) => interpolate::interpolate_backward as following(x, grad);
     }
 
     forward! {
@@ -160,7 +166,7 @@ impl ModuleOps<Self> for Miopen {
 
     forward! {
         attention(query: Tensor, key: Tensor, value: Tensor, mask: Option<Tensor>, bias: Option<Tensor>,
-            options: AttentionModuleOptions) => attention::attention;
+            options: AttentionModuleOptions) => attention::attention as product(query, key, value);
     }
 
     forward! {
@@ -172,6 +178,6 @@ impl ModuleOps<Self> for Miopen {
 
     forward! {
         layer_norm(x: Tensor, gamma: Tensor, beta: Option<Tensor>, epsilon: f64)
-            => softmax::layer_norm;
+            => softmax::layer_norm as following(x);
     }
 }

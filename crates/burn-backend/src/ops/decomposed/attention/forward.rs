@@ -1,5 +1,5 @@
 //! `dropout(softmax(mask(cap(scale(queries × keys))) + bias)) × values`, read from the outside in.
-//! All but the softmax and the products may be missing.
+//! All but the softmax and the products may be missing. What lies between half products may be in f32.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use burn_miopen_core::ops::reduce::{Extreme, Reduction};
 use burn_miopen_core::{Layout, Number};
 use smallvec::SmallVec;
 
-use super::{is_same, operands, reduced};
+use super::{is_same, operands, reduced, uncast};
 use crate::MiopenTensor;
 use crate::exec::{Attended, Contents, Operation, Origin, Pieces};
 use crate::ir::{External, Op};
@@ -34,12 +34,15 @@ struct Chain {
 }
 
 pub(super) fn fuse(weights: &MiopenTensor, values: &MiopenTensor) -> Option<MiopenTensor> {
-    let mut chain = Chain::default();
-    let undropped = chain.dropout(weights).unwrap_or_else(|| weights.clone());
+    let (mut chain, unrounded) = (Chain::default(), uncast(weights));
+    let undropped = chain.dropout(&unrounded).map_or_else(|| unrounded.clone(), |it| uncast(&it));
     let scores = chain.softmax(&undropped)?;
-    let (products, scale) = chain.products(scores)?;
+    let (products, scale) = chain.products(uncast(&scores))?;
     let [queries, turned_keys] = &products.pending()?.1.into_vec().try_into().ok()?;
-    let fits = products.dims() == weights.dims()
+    let fits = (products.dims(), products.dtype()) == (weights.dims(), weights.dtype())
+        && [&scores, &unrounded, &undropped]
+            .iter()
+            .all(|it| it.dtype().size() >= values.dtype().size())
         && [queries, turned_keys]
             .iter()
             .all(|it| it.rank() == 4 && it.dims()[..2] == weights.dims()[..2])
@@ -75,7 +78,7 @@ pub(super) fn fuse(weights: &MiopenTensor, values: &MiopenTensor) -> Option<Miop
     let operation = |op: External| Operation { name: "attention", op: op.into(), scalars: &draws };
     if !is_in_pieces {
         products.mark(Origin::Scores(None));
-        weights.watch_memory();
+        unrounded.watch_memory();
         return Some(operation(External::Attention(scoring)).record(
             values.executor(),
             inputs,
@@ -88,7 +91,8 @@ pub(super) fn fuse(weights: &MiopenTensor, values: &MiopenTensor) -> Option<Miop
         operation(External::SavingAttention(scoring)).record_parts(inputs.clone(), results);
     let output = next();
     inputs.extend([output.clone(), next()]);
-    (pieces.turned_keys, pieces.weights) = (turned_keys.identity(), weights.identity());
+    pieces.turned_keys = turned_keys.identity();
+    pieces.weights = [&unrounded, weights].map(MiopenTensor::identity);
     let attended =
         Attended { scoring, operands: inputs, draws, pieces, gradients: Default::default() };
     products.mark(Origin::Scores(Some(Arc::new(attended))));
@@ -176,6 +180,7 @@ impl Chain {
         } else if let Some(([products], [divisor])) = operands(&scores, Div) {
             (scores, scale, self.pieces.scale) = (products, 1.0 / divisor, Some(1.0 / divisor));
         }
+        let scores = uncast(&scores);
         (scores.pending()?.0 == Op::Matmul && scale.is_finite()).then_some((scores, scale))
     }
 

@@ -10,7 +10,7 @@ use burn_miopen_core::ops::index::{Indexing, Update};
 use burn_miopen_core::ops::reduce::Reduction;
 use foldhash::HashSet;
 
-use super::{is_same, reduced};
+use super::{is_same, reduced, uncast};
 use crate::MiopenTensor;
 use crate::exec::{Attended, Node, Operation, Origin};
 use crate::ir::{External, Op};
@@ -19,7 +19,7 @@ use crate::ops::view;
 pub(super) fn fuse(lhs: &MiopenTensor, rhs: &MiopenTensor) -> Option<MiopenTensor> {
     let attended = attention_under(lhs).or_else(|| attention_under(rhs))?;
     let (queries, pieces) = (&attended.operands[0], &attended.pieces);
-    if is_transposed(lhs, &pieces.weights) {
+    if pieces.weights.iter().any(|it| is_transposed(&uncast(lhs), it)) {
         let output = &attended.operands[attended.operands.len() - 2];
         return (rhs.dims() == output.dims()).then(|| gradient(&attended, rhs, 2));
     }
@@ -140,9 +140,12 @@ impl Matcher {
             patterns.len() == inputs.len()
                 && patterns.iter().zip(inputs).all(|(pattern, it)| self.matches(pattern, it))
         };
+        if let Pattern::Is(node) = pattern {
+            return tensor.is(node);
+        }
+        let tensor = &uncast(tensor);
         match (pattern, tensor.pending()) {
             (Pattern::Any, _) => true,
-            (Pattern::Is(node), _) => tensor.is(node),
             (Pattern::Sum(terms), _) => {
                 reduced(tensor, Reduction::Sum).is_some_and(|it| self.matches(terms, &it))
             }

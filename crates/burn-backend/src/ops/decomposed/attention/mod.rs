@@ -6,8 +6,8 @@ mod forward;
 mod gradient;
 
 use burn_backend::TensorMetadata;
-use burn_miopen_core::Function;
 use burn_miopen_core::ops::reduce::Reduction;
+use burn_miopen_core::{DType, Function};
 use smallvec::SmallVec;
 
 use crate::MiopenTensor;
@@ -31,6 +31,16 @@ fn operands<const N: usize, const SCALARS: usize>(
     let scalars: SmallVec<[_; 1]> =
         tensor.scalars().iter().map(|it| it.as_float()).collect::<Option<_>>()?;
     Some((<&[_; N]>::try_from(&inputs[..]).ok()?.clone(), scalars[..].try_into().ok()?))
+}
+
+/// What a pending cast between f32 and a half type reads, or else the tensor itself.
+fn uncast(tensor: &MiopenTensor) -> MiopenTensor {
+    let is_rounding = |source: &MiopenTensor| {
+        let types = [source, tensor].map(|it| it.storage());
+        types.contains(&DType::F32) && types.iter().all(|it| it.compute() == DType::F32)
+    };
+    let source = operands(tensor, Function::Cast).map(|([source], [])| source);
+    source.filter(is_rounding).unwrap_or_else(|| tensor.clone())
 }
 
 /// What a pending value is the reduction of, along its last axis.
