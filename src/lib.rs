@@ -20,6 +20,8 @@
 
 pub mod amp;
 mod builder;
+#[cfg(feature = "optim")]
+pub mod distributed;
 pub mod engine;
 pub mod explain;
 #[cfg(feature = "optim")]

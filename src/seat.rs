@@ -74,3 +74,29 @@ pub(crate) fn wrap_tensor<const D: usize, K: Basic>(tensor: MiopenTensor) -> Ten
     let kind = DispatchTensorKind::NdArray(kind(*seated));
     Tensor::from_dispatch(DispatchTensor { kind, autodiff: DispatchAutodiffContext::Disabled })
 }
+
+/// [`unwrap_tensor`], also under autodiff.
+#[cfg(feature = "optim")]
+pub(crate) fn unwrap_values<const D: usize, K: Basic>(
+    tensor: Tensor<D, K>,
+) -> Option<MiopenTensor> {
+    let DispatchTensorKind::Autodiff(inner) = tensor.clone().into_dispatch().kind else {
+        return unwrap_tensor(tensor);
+    };
+    #[allow(irrefutable_let_patterns, reason = "Burn's features decide what other tensors exist")]
+    let DispatchTensorKind::NdArray(BackendTensor::Autodiff(tracked)) = *inner else { return None };
+    (tracked.primitive() as &dyn Any).downcast_ref().cloned()
+}
+
+/// Has autodiff tell the backend when this parameter's gradient is complete. Burn's own
+/// `set_distributed` does not reach the seat.
+#[cfg(feature = "optim")]
+pub(crate) fn report_gradient<const D: usize>(parameter: Tensor<D>, place: usize) -> Tensor<D> {
+    let mut dispatched = parameter.into_dispatch();
+    if let DispatchTensorKind::Autodiff(inner) = &mut dispatched.kind
+        && let DispatchTensorKind::NdArray(BackendTensor::Autodiff(tracked)) = &mut **inner
+    {
+        *tracked = tracked.clone().grad_distributed((place as u64).into());
+    }
+    Tensor::from_dispatch(dispatched)
+}

@@ -12,6 +12,7 @@ use std::{env, fs};
 
 use burn::module::Module;
 use burn::remote::RemoteHost;
+use burn::optim::GradientsParams;
 use burn::tensor::Device;
 use dataset::Dataset;
 use model::Model;
@@ -53,8 +54,9 @@ fn train(mut model: Model, set: &Dataset, device: &Device, steps: usize) -> Resu
     let order: Vec<_> = (0..set.len()).collect();
     for indices in order.chunks(BATCH).take(steps) {
         let (images, labels) = set.batch(indices, device);
-        let loss;
-        (model, loss) = model.train_step(&mut optimizer, images, labels);
+        let loss = model.loss(images, labels);
+        let gradients = GradientsParams::from_grads(loss.backward(), &model);
+        model = optimizer.step(model::LEARNING_RATE, model, gradients);
         losses.push(loss.try_into_scalar()?);
     }
     Ok(losses)

@@ -1,4 +1,4 @@
-//! Burn's multi-device training on two emulated GPUs. It is here for this package's `burn-train`.
+//! Training on two emulated GPUs, in one process and in two. It is here for this package's `burn-train`.
 
 #[path = "../../tests/emulated/child.rs"]
 #[allow(dead_code, reason = "the root package's tests use the rest")]
@@ -15,6 +15,7 @@ use burn::optim::SgdConfig;
 use burn::optim::momentum::MomentumConfig;
 use burn::tensor::activation::relu;
 use burn::tensor::{Device, Int, Tensor, TensorData};
+use burn_miopen::distributed::world;
 use burn_train::ExecutionStrategy::{self, MultiDevice, SingleDevice};
 use burn_train::MultiDeviceOptim::{OptimMainDevice, OptimSharded};
 use burn_train::{
@@ -137,4 +138,56 @@ fn two_devices_train_to_the_parameters_of_one() {
         assert_eq!(second().vendor_calls.convolution_backward_weight - before, EPOCHS as u64);
     }
     assert_eq!(second().fallbacks, []);
+}
+
+/// A rank's copy of the model.
+#[derive(Module, Debug)]
+struct Replica {
+    model: Model,
+}
+
+impl InferenceStep for Replica {
+    type Input = Batch;
+    type Output = ClassificationOutput;
+
+    fn step(&self, batch: Batch) -> ClassificationOutput {
+        InferenceStep::step(&self.model, batch)
+    }
+}
+
+impl TrainStep for Replica {
+    type Input = Batch;
+    type Output = ClassificationOutput;
+
+    fn step(&self, batch: Batch) -> TrainOutput<ClassificationOutput> {
+        let mut item = None;
+        let forward = |model: &Self| item.insert(InferenceStep::step(model, batch)).loss.clone();
+        let grads = world().unwrap().backward(self, forward).unwrap();
+        TrainOutput { grads, item: item.unwrap() }
+    }
+}
+
+#[test]
+fn two_ranks_train_to_the_parameters_of_one_process() {
+    if !child::is_child() {
+        return child::rerun_ranks(0..2, 2, &[]);
+    }
+    let world = world().unwrap();
+    let device = world.device().autodiff();
+    let model = world.broadcast_module(Replica { model: Model::new().fork(&device) }).unwrap();
+    let samples = || InMemDataset::new(world.shard(2 * BATCH).collect());
+    let loader = || DataLoaderBuilder::new(Waves).batch_size(BATCH).build(samples());
+    let folder = tempfile::tempdir().unwrap();
+    let optimizer = SgdConfig::new().with_momentum(Some(MomentumConfig::new())).init();
+    // One process sums the two gradients, and the ranks take their mean.
+    let outcome = SupervisedTraining::new(&folder, loader(), loader())
+        .with_application_logger(None)
+        .num_epochs(EPOCHS)
+        .launch(Learner::new(model, optimizer, 2.0 * 0.05));
+    assert!(outcome.error.is_none(), "{:?}", outcome.error);
+
+    let on_one = train(SingleDevice(device));
+    let learnt = distance(&on_one, &Model::new().parameters());
+    let off_by = distance(&on_one, &outcome.model.model.parameters());
+    assert!(learnt > 0.1 && off_by < 1e-5 * learnt, "off by {off_by}, of {learnt}");
 }

@@ -1,15 +1,15 @@
-//! The network and its training step, in plain Burn.
+//! The network and its optimizer, in plain Burn.
 
 use burn::module::Module;
 use burn::nn::conv::{Conv2d, Conv2dConfig};
 use burn::nn::loss::CrossEntropyLossConfig;
 use burn::nn::pool::{MaxPool2d, MaxPool2dConfig};
 use burn::nn::{BatchNorm, BatchNormConfig, Linear, LinearConfig, PaddingConfig2d};
-use burn::optim::{AdamConfig, GradientsParams, ModuleOptimizer};
+use burn::optim::{AdamConfig, ModuleOptimizer};
 use burn::tensor::activation::relu;
 use burn::tensor::{Device, Int, Tensor};
 
-const LEARNING_RATE: f64 = 1e-3;
+pub const LEARNING_RATE: f64 = 1e-3;
 
 #[derive(Module, Debug)]
 struct Block {
@@ -58,17 +58,9 @@ impl Model {
         self.classes.forward(relu(self.hidden.forward(features)))
     }
 
-    /// The updated model, and its loss before the update.
-    pub fn train_step(
-        self,
-        optimizer: &mut ModuleOptimizer,
-        images: Tensor<4>,
-        labels: Tensor<1, Int>,
-    ) -> (Self, Tensor<1>) {
+    pub fn loss(&self, images: Tensor<4>, labels: Tensor<1, Int>) -> Tensor<1> {
         let criterion = CrossEntropyLossConfig::new().init(&images.device());
-        let loss = criterion.forward(self.forward(images), labels);
-        let gradients = GradientsParams::from_grads(loss.backward(), &self);
-        (optimizer.step(LEARNING_RATE, self, gradients), loss.inner())
+        criterion.forward(self.forward(images), labels)
     }
 }
 

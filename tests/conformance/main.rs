@@ -12,6 +12,7 @@ mod convolution;
 mod decomposed;
 mod derived_weights;
 mod device;
+mod distributed;
 mod elementwise;
 mod endurance;
 mod engines;

@@ -2,7 +2,9 @@
 //!
 //! A test does its device work and returns if [`is_child`], and otherwise calls [`rerun`].
 
-use std::process::Command;
+use std::net::TcpListener;
+use std::ops::Range;
+use std::process::{Child, Command, Stdio};
 use std::{env, thread};
 
 const CHILD: &str = "BURN_MIOPEN_TEST_CHILD";
@@ -14,6 +16,11 @@ pub fn is_child() -> bool {
 /// Runs the calling test again with these variables. It must pass. Returns all that it printed.
 #[track_caller]
 pub fn rerun(variables: &[(&str, &str)]) -> String {
+    passed(start(variables), variables)
+}
+
+/// Starts what [`rerun`] runs.
+fn start(variables: &[(&str, &str)]) -> Child {
     assert!(!is_child(), "a child must return before it gets here");
     assert!(env::var_os("BURN_MIOPEN_EMULATOR_ARCH").is_some(), "run `cargo xtask test-miopen`");
     let test = thread::current().name().expect("called on the test's thread").to_owned();
@@ -21,7 +28,13 @@ pub fn rerun(variables: &[(&str, &str)]) -> String {
     command.args(["--exact", &test, "--nocapture"]).env(CHILD, "1");
     // A child must not inherit what others found, nor leave them what it found under sabotage.
     command.env("BURN_MIOPEN_PLAN_STORE", "off");
-    let output = command.envs(variables.iter().copied()).output().unwrap();
+    command.envs(variables.iter().copied()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command.stdin(Stdio::null()).spawn().unwrap()
+}
+
+#[track_caller]
+fn passed(child: Child, variables: &[(&str, &str)]) -> String {
+    let output = child.wait_with_output().unwrap();
     let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     let passed = output.status.success() && text.contains("ok. 1 passed");
     assert!(passed, "the child with {variables:?} failed ({}):\n{text}", output.status);
@@ -50,4 +63,23 @@ pub fn rerun_on(architecture: &str, variables: &[(&str, &str)]) -> String {
         ("MIOPEN_USER_DB_PATH", &miopens),
     ];
     rerun(&[&moved, variables].concat())
+}
+
+/// [`rerun`], as each of these ranks of a world of `size` at once. Each has a GPU of its own.
+pub fn rerun_ranks(ranks: Range<usize>, size: usize, variables: &[(&str, &str)]) {
+    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
+    let size = size.to_string();
+    let world = [
+        ("WORLD_SIZE", &*size),
+        ("BURN_MIOPEN_EMULATOR_DEVICES", &size),
+        ("NCCL_COMM_ID", &address),
+    ];
+    let start_rank = |rank: String| {
+        start(&[&world[..], &[("RANK", &rank), ("LOCAL_RANK", &rank)], variables].concat())
+    };
+    let children: Vec<_> = ranks.map(|rank| start_rank(rank.to_string())).collect();
+    // All at once, since a rank whose pipe is full would hold up the others.
+    thread::scope(|scope| {
+        children.into_iter().for_each(|child| _ = scope.spawn(|| passed(child, variables)));
+    });
 }

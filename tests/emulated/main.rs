@@ -28,6 +28,7 @@ mod changing_shapes;
 mod compiling;
 mod detours;
 mod devices;
+mod distributed;
 mod faults;
 mod guards;
 mod large;

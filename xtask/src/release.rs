@@ -53,14 +53,19 @@ impl Release {
     /// The libraries that the emulator stands in for.
     pub fn stand_ins(self) -> &'static [&'static str] {
         match self {
-            Self::Six => {
-                &["libamdhip64.so.6", "libhiprtc.so.6", "librocblas.so.4", "libhipblaslt.so.0"]
-            }
+            Self::Six => &[
+                "libamdhip64.so.6",
+                "libhiprtc.so.6",
+                "librocblas.so.4",
+                "libhipblaslt.so.0",
+                "librccl.so.1",
+            ],
             Self::Seven => &[
                 "libamdhip64.so.7",
                 "libhiprtc.so.7",
                 "librocblas.so.5",
                 "libhipblaslt.so.1",
+                "librccl.so.1",
                 "libamd_comgr.so.3",
             ],
         }

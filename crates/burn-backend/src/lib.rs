@@ -21,6 +21,7 @@ mod traits;
 pub use burn_miopen_core as core;
 pub use device::MiopenDevice;
 pub use ops::autocast::autocast;
+pub use ops::collective::{Buckets, Ranks};
 pub use ops::user::Argument;
 pub use quantized::QuantizedTensor;
 pub use tensor::MiopenTensor;

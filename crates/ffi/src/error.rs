@@ -78,7 +78,7 @@ impl<T> Support<T> {
     }
 }
 
-/// Turns a status into a result. Zero is success in all four libraries.
+/// Turns a status into a result. Zero is success in all these libraries.
 ///
 /// # Safety
 /// `describe` returns null or a C string.

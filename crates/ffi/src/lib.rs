@@ -1,4 +1,4 @@
-//! HIP, hiprtc, rocBLAS, hipBLASLt and MIOpen, loaded at run time. Building needs no ROCm.
+//! HIP, hiprtc, rocBLAS, hipBLASLt, MIOpen and RCCL, loaded at run time. Building needs no ROCm.
 //!
 //! This crate is an implementation detail of `burn-miopen` and promises no stable interface.
 //!
@@ -31,6 +31,7 @@ pub mod hiprtc;
 pub mod inventory;
 mod loader;
 pub mod miopen;
+pub mod rccl;
 pub mod rocblas;
 pub mod roctx;
 mod tensile;

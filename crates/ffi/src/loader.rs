@@ -43,9 +43,11 @@ impl SearchPath {
         Self::from_variables(hints, |name| std::env::var_os(name).filter(|value| !value.is_empty()))
     }
 
-    /// These folders and nothing else.
+    /// These folders and nothing else. An empty one stands for the system's library path.
     pub fn only(folders: impl IntoIterator<Item = PathBuf>) -> Self {
-        Self(folders.into_iter().map(Place::Folder).collect())
+        let place =
+            |it: PathBuf| if it == Path::new("") { Place::System } else { Place::Folder(it) };
+        Self(folders.into_iter().map(place).collect())
     }
 
     fn from_variables(hints: &[PathBuf], variable: impl Fn(&str) -> Option<OsString>) -> Self {

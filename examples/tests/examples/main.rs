@@ -5,6 +5,7 @@ mod embed;
 mod learner;
 #[cfg(feature = "pretrained")]
 mod pretrained;
+mod train;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

@@ -8,6 +8,7 @@ mod model;
 use std::path::{Path, PathBuf};
 
 use burn::module::Module;
+use burn::optim::GradientsParams;
 use burn::tensor::{Device, TensorData};
 use dataset::Dataset;
 use model::Model;
@@ -28,9 +29,10 @@ fn trajectory(start: &Model, device: &Device) -> (Vec<f64>, TensorData) {
     let indices: Vec<_> = (0..set.len()).collect();
     for indices in indices.chunks(16).take(3) {
         let (images, labels) = set.batch(indices, &training);
-        let loss;
-        (model, loss) = model.train_step(&mut optimizer, images, labels);
-        losses.push(loss);
+        let loss = model.loss(images, labels);
+        let gradients = GradientsParams::from_grads(loss.backward(), &model);
+        model = optimizer.step(model::LEARNING_RATE, model, gradients);
+        losses.push(loss.inner());
     }
     let logits = model.valid().forward(set.batch(&indices[100..116], device).0);
     (losses.into_iter().map(|loss| loss.into_scalar()).collect(), logits.into_data())

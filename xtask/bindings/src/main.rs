@@ -14,7 +14,7 @@ struct Library {
     layout_assertions: bool,
 }
 
-const LIBRARIES: [Library; 5] = [
+const LIBRARIES: [Library; 6] = [
     Library {
         module: "hip",
         header: "hip/hip_runtime_api.h",
@@ -40,6 +40,7 @@ const LIBRARIES: [Library; 5] = [
         language: "c++",
         layout_assertions: true,
     },
+    Library { module: "rccl", header: "rccl/rccl.h", language: "c++", layout_assertions: true },
 ];
 
 fn main() -> ExitCode {

@@ -11,17 +11,19 @@ use crate::process::{cargo, output, target_folder, workspace};
 use crate::sysroot::Sysroot;
 
 /// Each file in `crates/ffi/src/bindings`, and its header.
-const LIBRARIES: [(&str, &str); 5] = [
+const LIBRARIES: [(&str, &str); 6] = [
     ("hip", "hip/hip_runtime_api.h"),
     ("hiprtc", "hip/hiprtc.h"),
     ("rocblas", "rocblas/rocblas.h"),
     ("hipblaslt", "hipblaslt/hipblaslt.h"),
     ("miopen", "miopen/miopen.h"),
+    ("rccl", "rccl/rccl.h"),
 ];
 
 fn debian() -> Result<Sysroot> {
     Sysroot::prepare(
-        &["librocblas-dev", "libhipblaslt-dev", "libhipblas-common-dev"].map(String::from),
+        &["librocblas-dev", "libhipblaslt-dev", "libhipblas-common-dev", "librccl-dev"]
+            .map(String::from),
     )
 }
 

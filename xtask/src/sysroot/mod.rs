@@ -20,7 +20,7 @@ use apt::Apt;
 const BASE: [&str; 3] = ["libmiopen1", "libmiopen-dev", "libamdhip64-dev"];
 
 /// Dependencies that are not followed, by the start of their names. They can still be asked for.
-const LEFT_OUT: [&str; 22] = [
+const LEFT_OUT: [&str; 23] = [
     // Unpacked once for all releases.
     databases::PACKAGE,
     // The emulator takes their place.
@@ -28,6 +28,7 @@ const LEFT_OUT: [&str; 22] = [
     "librocblas",
     "libhipblaslt",
     "libhiprtc",
+    "librccl",
     "libamd-comgr",
     "libhsa-",
     // The compiler's packages want them for work that it never does here.

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use burn_miopen_core::ops::copy;
 use burn_miopen_core::ops::random::Generator;
-use burn_miopen_core::{DType, Device, Error, Result, Tensor};
+use burn_miopen_core::{DType, Device, Error, FaultLog, Result, Tensor};
 use parking_lot::Mutex;
 
 use super::batch::{Extent, run_queue};
@@ -198,6 +198,16 @@ impl Executor {
         self.device.download(&tensor, &mut bytes)?;
         own.faults.check(&self.device, &value, !bytes.is_empty())?;
         Ok(bytes)
+    }
+
+    /// Launches a node of this device, and what the calling thread recorded before it.
+    pub(crate) fn compute_now(&self, node: &Arc<Node>) -> Result<Tensor> {
+        self.settle(self.queue(), node)
+    }
+
+    /// Where the calling thread's kernels report bad data.
+    pub(crate) fn fault_log(&self) -> Arc<FaultLog> {
+        self.queue().faults.clone()
     }
 
     /// Launches a node, and all that is pending on the calling thread's queue.

@@ -3,6 +3,7 @@
 pub(crate) mod attention;
 pub(crate) mod autocast;
 pub(crate) mod batch_norm;
+pub(crate) mod collective;
 pub(crate) mod compact;
 pub(crate) mod convolution;
 pub(crate) mod ctc;

@@ -1,4 +1,4 @@
-use burn_backend::distributed::DistributedOps;
+use burn_backend::distributed::{DistributedOps, DistributedParams, TensorRef};
 use burn_backend::ops::TransactionOps;
 use burn_backend::{
     Backend, BackendTypes, DType, DTypeUsage, DTypeUsageSet, ExecutionError, MemoryPoolUsage,
@@ -9,7 +9,7 @@ use burn_miopen_core::MemoryUsage;
 
 use crate::convert::{execution_error, storage};
 use crate::exec::CapturedGraph;
-use crate::ops::random;
+use crate::ops::{collective, random};
 use crate::{Miopen, MiopenDevice, MiopenTensor, QuantizedTensor, profile, quantized};
 
 impl BackendTypes for Miopen {
@@ -125,7 +125,13 @@ impl Backend for Miopen {
 /// Burn's default reads one tensor after another, and the first read launches the work of all.
 impl TransactionOps<Self> for Miopen {}
 
-impl DistributedOps<Self> for Miopen {}
+impl DistributedOps<Self> for Miopen {
+    fn submit_gradient_sync(gradient: TensorRef<Self>, parameter: DistributedParams) {
+        // SAFETY: autodiff points at a gradient that it holds for the whole call.
+        let gradient = unsafe { Self::float_from_ref(&gradient) };
+        collective::gradient_is_ready(parameter.param_id.val() as usize, gradient);
+    }
+}
 
 macro_rules! handles {
     ($($kind:ident($primitive:ty): $unwrap:ident, $wrap:ident;)*) => {$(

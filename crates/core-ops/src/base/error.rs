@@ -7,7 +7,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// A `BURN_MIOPEN_*` variable holds a value that means nothing.
+    /// A `BURN_MIOPEN_*` variable, or one of a job's launcher, holds a value that means nothing.
     #[error("{name}={value:?} is not valid: expected {expected}")]
     #[non_exhaustive]
     Setting {
@@ -69,6 +69,10 @@ pub enum Error {
     /// Operands or settings that cannot be worked with, such as an index out of range.
     #[error("{0}")]
     Invalid(String),
+
+    /// A collective failed, because of another rank or of the connection to it.
+    #[error("{0}")]
+    Collective(String),
 
     /// A kernel wrote outside its tensors, into a guard buffer.
     #[error("a guard buffer is broken: byte {offset} of an allocation of {bytes} was written")]

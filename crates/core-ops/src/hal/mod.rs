@@ -24,4 +24,4 @@ use library::MOST_PRODUCT_CANDIDATES;
 pub use library::*;
 pub use problem::*;
 pub use runtime::*;
-pub use select::{Selection, open, select};
+pub use select::{Selection, collectives, open, select};

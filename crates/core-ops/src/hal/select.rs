@@ -4,6 +4,8 @@ use std::env;
 use std::path::Path;
 use std::sync::OnceLock;
 
+use burn_miopen_ffi::rccl;
+
 use super::{Platform, PlatformKind, Presence, RawStream, host};
 use crate::{Error, Result};
 
@@ -50,6 +52,16 @@ pub fn open(kind: PlatformKind, index: usize, stream: Option<RawStream>) -> Resu
         #[cfg(feature = "cuda")]
         PlatformKind::Cuda => super::cuda::open(index, stream),
         _ => host::open(),
+    }
+}
+
+/// A platform's library for collectives between processes.
+pub fn collectives(kind: PlatformKind) -> Result<rccl::Library> {
+    match kind {
+        PlatformKind::Hip => super::hip::load_rccl(),
+        #[cfg(feature = "cuda")]
+        PlatformKind::Cuda => super::cuda::load_nccl(),
+        _ => Err(Error::NoDevice(format!("the {kind} platform has no collectives"))),
     }
 }
 

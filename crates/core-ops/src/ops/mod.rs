@@ -6,6 +6,7 @@ pub mod arange;
 pub mod attention;
 mod bands;
 pub mod batch_norm;
+pub mod collective;
 pub mod compact;
 pub mod concat;
 pub mod convolution;

@@ -33,7 +33,7 @@ pub struct Device {
     /// The twin on which searches run. Opened at its first use.
     pub(crate) bench: Mutex<Option<Box<Device>>>,
     pub(crate) profiler: Profiler,
-    index: usize,
+    pub(crate) index: usize,
     settings: Settings,
     caches: Mutex<Caches>,
     host_synchronizations: AtomicU64,

@@ -1,4 +1,4 @@
-//! The C functions of HIP, hiprtc, comgr, rocBLAS and hipBLASLt. Each has its original's contract.
+//! The C functions of HIP, hiprtc, comgr, rocBLAS, hipBLASLt and RCCL. Each has its original's contract.
 
 mod comgr;
 mod control;
@@ -10,6 +10,7 @@ mod hiprtc;
 mod memory;
 mod miopen;
 mod module;
+mod rccl;
 mod rocblas;
 mod stream;
 

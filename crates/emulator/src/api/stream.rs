@@ -29,6 +29,7 @@ extern "C" fn hipStreamDestroy(stream: Handle) -> Status {
 
 #[unsafe(no_mangle)]
 extern "C" fn hipStreamSynchronize(stream: Handle) -> Status {
+    super::rccl::finish(stream);
     call(|| device::current().streams.synchronize(stream))
 }
 

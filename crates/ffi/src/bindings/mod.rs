@@ -12,6 +12,8 @@ pub mod hiprtc;
 #[rustfmt::skip]
 pub mod miopen;
 #[rustfmt::skip]
+pub mod rccl;
+#[rustfmt::skip]
 pub mod rocblas;
 
 // The runtime fills this struct whole, and its layout is frozen under the `R0600` name.

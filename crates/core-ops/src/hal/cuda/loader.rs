@@ -9,6 +9,7 @@ use std::mem::ManuallyDrop;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use burn_miopen_ffi::{SearchPath, rccl};
 use cudarc::{cublas, cublaslt, cudnn, driver, nvrtc};
 use libloading::Library;
 
@@ -85,6 +86,11 @@ pub(super) fn load_libraries() -> Result<()> {
         library.load(usual.iter().chain(last_resort))?;
     }
     check_majors(version / 1000)
+}
+
+pub(in crate::hal) fn load_nccl() -> Result<rccl::Library> {
+    let folders = usual_folders().into_iter().chain(pip_folders());
+    Ok(rccl::Library::load_nccl(&SearchPath::only(folders))?)
 }
 
 /// From the system's path cudarc takes the newest copy, whatever the driver supports.

@@ -20,6 +20,7 @@ use cudarc::driver::sys::CUresult;
 use cudarc::driver::{DriverError, result};
 
 use self::library::CudaLibrary;
+pub(super) use self::loader::load_nccl;
 use self::runtime::CudaRuntime;
 use self::status::Status;
 use self::stream::Stream;

@@ -79,6 +79,11 @@ pub fn open(index: usize, stream: Option<RawStream>) -> Result<Platform> {
     Ok(Platform { runtime: Arc::new(runtime), library: Box::new(library) })
 }
 
+pub(super) fn load_rccl() -> Result<ffi::rccl::Library> {
+    let search = search_path();
+    Ok(ffi::rccl::Library::load(&search, &hip::Runtime::load(&search)?)?)
+}
+
 /// The four libraries that are needed.
 struct Stack {
     hip: hip::Runtime,

@@ -67,6 +67,8 @@ pub struct Settings {
     pub engines: Vec<Arc<dyn Engine>>,
     /// What shapes the vendor's plans.
     pub plans: PlanOptions,
+    /// How long a rank waits for the others.
+    pub collective_timeout: Duration,
     /// How long a search may take before it is reported.
     pub long_search: Duration,
     /// How many plans and refusals are kept.

@@ -13,9 +13,10 @@ use crate::{Error, Result};
 
 const LIBRARY_PATH: &str = burn_miopen_ffi::LIBRARY_PATH_VARIABLE;
 /// After `BURN_MIOPEN_`.
-const NAMES: [&str; 16] = [
+const NAMES: [&str; 17] = [
     "ALLOCATOR",
     "CACHE_DIR",
+    "COLLECTIVE_TIMEOUT",
     "DETERMINISTIC",
     "DRIVER_GRAPHS",
     "FUSION",
@@ -75,6 +76,11 @@ pub(super) fn read(lookup: impl Fn(&str) -> Option<OsString>) -> Result<Settings
             tf32: env.switch("BURN_MIOPEN_TF32")?.unwrap_or(false),
             solver: None,
         },
+        collective_timeout: env
+            .parse("BURN_MIOPEN_COLLECTIVE_TIMEOUT", "a number of seconds above 0", |text| {
+                Duration::try_from_secs_f64(text.parse().ok()?).ok().filter(|it| !it.is_zero())
+            })?
+            .unwrap_or(Duration::from_secs(600)),
         long_search: Duration::from_secs(10),
         plan_capacity: const { NonZeroUsize::new(16_384).unwrap() },
         // Many of both vendors' kernels index with an `int`.
