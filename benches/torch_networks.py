@@ -154,6 +154,8 @@ class Model(NamedTuple):
     classes: int = 1000
     optimizer: str = "adamw"
     has_images: bool = True
+    # Whether it trains under autocast to bf16.
+    is_mixed: bool = False
 
 
 TRAIN, INFER = ("train", 64), ("infer", 64)
@@ -170,3 +172,5 @@ MODELS = {
                        has_images=False),
     "decode": Model(decoder, [("infer", 1)], (1, 2048), has_images=False),
 }
+for name in ["resnet50", "gpt2"]:
+    MODELS[f"{name}_autocast"] = MODELS[name]._replace(tasks=MODELS[name].tasks[:1], is_mixed=True)

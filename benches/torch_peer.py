@@ -51,7 +51,10 @@ def make_step(model_name: str, task: str, batch: int, dtype: torch.dtype, mode: 
 
     def train() -> None:
         optimizer.zero_grad(set_to_none=True)
-        forward(x).backward()
+        # A graph cannot be captured with the cache of casts.
+        with torch.autocast("cuda", torch.bfloat16, enabled=spec.is_mixed, cache_enabled=False):
+            error = forward(x)
+        error.backward()
         optimizer.step()
 
     @torch.no_grad()

@@ -5,6 +5,7 @@ use std::cell::RefCell;
 use burn::module::{Module, ModuleMapper, Param};
 use burn::optim::{GradientsParams, SgdConfig};
 use burn::tensor::{DType, Distribution, Int, Tensor, capture};
+use burn_miopen::amp::autocast;
 
 use crate::device;
 use crate::networks::Network;
@@ -16,7 +17,7 @@ const CHECKED_RATE: f64 = 16.0;
 /// Panics unless a first step gives the same results with fusion off.
 pub fn check(model: &Model, case: (Task, usize), dtype: DType) {
     // Fifty layers of rounding: to bf16, or to the ten bits of f16 and TF32.
-    let tolerance = if dtype == DType::BF16 { 5e-2 } else { 1e-2 };
+    let tolerance = if [dtype, model.precision].contains(&DType::BF16) { 5e-2 } else { 1e-2 };
     let [fused, unfused] = [true, false].map(|fusion| {
         let (device, _) = device::open(dtype, |settings| {
             // Under `auto`, a first step gets no fusion plan.
@@ -42,10 +43,10 @@ pub fn check(model: &Model, case: (Task, usize), dtype: DType) {
 
 /// What a first step computes, each with its name.
 fn results(workload: Workload) -> Vec<(&'static str, Vec<f32>)> {
-    let Workload { network, optimizer, images, truth } = workload;
+    let Workload { network, optimizer, images, truth, precision } = workload;
     let network = network.expect("no step is in progress");
     let results = match optimizer {
-        Some(_) => trained(network, images, &truth),
+        Some(_) => autocast(precision, || trained(network, images, &truth)),
         None => inferred(network.map(&mut VaryVectors), images, &truth.labels),
     };
     let values = |it: Tensor<1>| it.into_data().as_slice().expect("f32").to_vec();

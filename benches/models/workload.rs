@@ -5,6 +5,7 @@ use burn::nn::loss::CrossEntropyLossConfig;
 use burn::optim::momentum::MomentumConfig;
 use burn::optim::{AdamWConfig, GradientsParams, ModuleOptimizer, SgdConfig};
 use burn::tensor::{DType, Device, Distribution, Int, Tensor, TensorData};
+use burn_miopen::amp::autocast;
 
 use super::networks::{
     CausalAttention, Classifier, ConvNext, Decoder, Gpt, Network, Recurrent, Unet,
@@ -40,6 +41,8 @@ pub struct Model {
     input: [usize; 3],
     target: Target,
     optimizer: Optimizer,
+    /// The type of the products of f32 tensors.
+    pub precision: DType,
     /// Each with its batch size.
     pub tasks: &'static [(Task, usize)],
 }
@@ -50,11 +53,20 @@ const IMAGENET: Model = Model {
     input: [3, 224, 224],
     target: Target::Classes(1, 1000),
     optimizer: Optimizer::Sgd,
+    precision: DType::F32,
     tasks: &[(Task::Train, 64), (Task::Infer, 64), (Task::Infer, 1)],
 };
 const ADAMW: Model = Model { optimizer: Optimizer::AdamW, tasks: &[(Task::Train, 64)], ..IMAGENET };
+const GPT: Model = Model {
+    name: "gpt2",
+    build: |device| Network::Gpt(Gpt::new(device)),
+    input: [1, 1024, 1],
+    target: Target::Classes(1024, 50304),
+    tasks: &[(Task::Train, 8), (Task::Infer, 8)],
+    ..ADAMW
+};
 
-pub const MODELS: [Model; 10] = [
+pub const MODELS: [Model; 12] = [
     IMAGENET,
     Model {
         name: "vgg16",
@@ -85,14 +97,14 @@ pub const MODELS: [Model; 10] = [
         ..ADAMW
     },
     Model { name: "convnext", build: |device| Network::ConvNext(ConvNext::new(device)), ..ADAMW },
+    GPT,
     Model {
-        name: "gpt2",
-        build: |device| Network::Gpt(Gpt::new(device)),
-        input: [1, 1024, 1],
-        target: Target::Classes(1024, 50304),
-        tasks: &[(Task::Train, 8), (Task::Infer, 8)],
-        ..ADAMW
+        name: "resnet50_autocast",
+        precision: DType::BF16,
+        tasks: &[(Task::Train, 64)],
+        ..IMAGENET
     },
+    Model { name: "gpt2_autocast", precision: DType::BF16, tasks: &[(Task::Train, 8)], ..GPT },
     Model {
         name: "lstm",
         build: |device| Network::Recurrent(Recurrent::new(device)),
@@ -123,6 +135,7 @@ pub struct Workload {
     pub optimizer: Option<(ModuleOptimizer, f64)>,
     pub images: Tensor<4>,
     pub truth: Truth,
+    pub precision: DType,
 }
 
 pub struct Truth {
@@ -156,7 +169,7 @@ impl Workload {
             Optimizer::Sgd => (SgdConfig::new().with_momentum(Some(momentum)).init(), 0.01),
             Optimizer::AdamW => (AdamWConfig::new().init(), 1e-4),
         });
-        Self { network: Some(network), optimizer, images, truth }
+        Self { network: Some(network), optimizer, images, truth, precision: model.precision }
     }
 
     pub fn images(&self) -> TensorData {
@@ -171,8 +184,9 @@ impl Workload {
     /// keeps it.
     pub fn step(&mut self) -> Tensor<1> {
         let network = self.network.take().expect("no step is in progress");
-        let output = network.forward(self.images.clone(), &self.truth.labels);
+        let forward = || network.forward(self.images.clone(), &self.truth.labels);
         let Some((optimizer, rate)) = &mut self.optimizer else {
+            let output = forward();
             self.network = Some(network);
             if !self.images.is_require_grad() {
                 return output.flatten(0, 1);
@@ -181,8 +195,10 @@ impl Workload {
                 (output * self.images.clone().detach().set_require_grad(false).flatten(1, 3)).sum();
             return self.images.grad(&loss.backward()).expect("it was asked for").flatten(0, 3);
         };
-        let loss = self.truth.loss(output);
-        let gradients = GradientsParams::from_grads(loss.backward(), &network);
+        let (gradients, loss) = autocast(self.precision, || {
+            let loss = self.truth.loss(forward());
+            (GradientsParams::from_grads(loss.backward(), &network), loss)
+        });
         self.network = Some(optimizer.step(*rate, network, gradients));
         loss.without_autodiff()
     }

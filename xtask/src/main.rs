@@ -3,6 +3,7 @@
 mod bindings;
 mod compile_kernels;
 mod emulator;
+mod package;
 mod process;
 mod release;
 mod sysroot;
@@ -91,6 +92,10 @@ fn cli() -> Command {
                 .arg(paths.num_args(1..)),
         )
         .subcommand(
+            Command::new("package")
+                .about("Build the last commit's packages, and install it from a git URL"),
+        )
+        .subcommand(
             Command::new("sysroot")
                 .about("Unpack MIOpen and further Debian packages, and print the folder")
                 .arg(one_rocm)
@@ -128,6 +133,7 @@ fn run(name: &str, matches: &ArgMatches) -> Result<()> {
             let arch = matches.get_one::<String>("arch").expect("is required");
             compile_kernels::work(release(), arch, &values(matches, "paths"))
         }
+        "package" => package::check(),
         "sysroot" => {
             println!("{}", Sysroot::of(release(), &values(matches, "packages"))?.root.display());
             Ok(())

@@ -5,6 +5,7 @@ mod embed;
 mod learner;
 #[cfg(feature = "pretrained")]
 mod pretrained;
+mod signal;
 mod train;
 
 use std::path::{Path, PathBuf};

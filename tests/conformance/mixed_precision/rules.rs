@@ -34,7 +34,7 @@ fn a_half_result_is_an_f32_tensor_to_every_operation_outside() {
                 relu(x.clone()).flip([0]).select(1, picks),
                 Tensor::cat(vec![x.clone(), x.clone()], 0),
                 Tensor::cat(vec![x.clone(), lhs.clone()], 0),
-                x.clone().slice_assign([0..1], lhs.clone().narrow(0, 0, 1)),
+                x.clone().slice_assign(0..1, lhs.clone().narrow(0, 0, 1)),
                 x.clone().mask_where(lhs.clone().greater_elem(0.0), x.clone().transpose()),
                 x.clone().sum_dim(0),
                 x.clone().mean(),
@@ -123,7 +123,7 @@ fn a_replay_inside_a_scope_sees_a_refreshed_weight_and_so_do_its_readers() {
         assert!(graph.is_hardware(), "{}", stats(&device));
         for value in [2.0_f32, 3.0] {
             let fresh = Tensor::full([2, 2], value, &device);
-            weight.borrow_mut().inplace(|it| it.slice_assign([0..2], fresh));
+            weight.borrow_mut().inplace(|it| it.slice_assign(0..2, fresh));
             // SAFETY: its inputs are alive, and only this thread uses them.
             let output = unsafe { graph.replay() };
             let again = output.clone().matmul(x.clone()).into_data();

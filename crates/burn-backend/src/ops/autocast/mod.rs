@@ -206,8 +206,9 @@ impl Activation for MiopenTensor {
 macro_rules! activations {
     ($($results:ident.$field:ident),*) => {$(
         impl Activation for $results<Miopen> {
-            fn into_widened(self) -> Self {
-                Self { $field: self.$field.widen(false), ..self }
+            fn into_widened(mut self) -> Self {
+                self.$field = self.$field.widen(false);
+                self
             }
         }
     )*};

@@ -25,6 +25,9 @@ pub fn autocast<T>(dtype: DType, work: impl FnOnce() -> T) -> T {
             }
         }
     }
+    if dtype == DType::F32 && precision().is_none() {
+        return work();
+    }
     let _outer = Outer(PRECISION.replace(Some(dtype)));
     work()
 }
