@@ -85,12 +85,12 @@ impl DeviceBuilder {
         Self { tf32: Some(on), ..self }
     }
 
-    /// Whether neighbouring operations may run as one. On by default.
+    /// Whether neighbouring operations are fused. On by default.
     pub fn fusion(self, on: bool) -> Self {
         Self { fusion: Some(on), ..self }
     }
 
-    /// Whether each new fused plan of the vendor is checked once against the unfused operations.
+    /// Whether each new vendor fusion plan is checked once against the unfused operations.
     /// On by default.
     pub fn verify_fusion(self, on: bool) -> Self {
         Self { verify_fusion: Some(on), ..self }

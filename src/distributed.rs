@@ -77,7 +77,7 @@ impl World {
         seat::wrap(self.0.device)
     }
 
-    /// This rank's share of `len` samples. All shares are equal, so that all ranks take as many steps,
+    /// This rank's share of `len` samples. All shares are equal, to keep the ranks in step,
     /// and the last `len % size` samples are left out. Shuffle with one seed on all ranks first.
     pub fn shard(&self, len: usize) -> Range<usize> {
         let share = len / self.size();

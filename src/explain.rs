@@ -6,7 +6,7 @@ use burn_tensor::Device;
 use crate::Error;
 
 /// Runs `work`, and returns its result with the graph that the calling thread launched for it on
-/// `device`. Return the tensors that matter: work whose result nobody holds is never launched.
+/// `device`. Return the tensors that matter: work whose result is dropped is never launched.
 ///
 /// # Errors
 /// If an operation of this thread fails, or if `work` takes more than 16,384 launches.

@@ -5,7 +5,7 @@ use burn_tensor::Device;
 
 use crate::Platform;
 
-/// What a device is, and what it runs on. `Display` gives it as one line.
+/// A device's platform, name and libraries. `Display` gives it as one line.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct DeviceInfo {
@@ -22,7 +22,7 @@ pub struct DeviceInfo {
     pub engines: Vec<String>,
 }
 
-/// What a device is, which its `Debug` output does not tell.
+/// Describes a device. Its `Debug` output shows only `NdArray(Miopen(0))`.
 ///
 /// # Panics
 /// If the device belongs to another backend.

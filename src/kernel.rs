@@ -44,7 +44,7 @@ pub struct Launch<'a> {
 pub struct Outputs(std::vec::IntoIter<MiopenTensor>);
 
 impl<'a> Launch<'a> {
-    /// Of the `__global__` function `name` in `source`.
+    /// Starts a launch of the `__global__` function `name` in `source`.
     ///
     /// # Panics
     /// If the device belongs to another backend.
@@ -53,14 +53,14 @@ impl<'a> Launch<'a> {
         Self { device: seat::unwrap(device), name, source, arguments: Ok(Vec::new()) }
     }
 
-    /// A `const` pointer to the tensor's elements in row-major order. Any other layout is copied.
+    /// Adds a `const` pointer to the tensor's row-major elements. Any other layout is copied.
     pub fn input<const D: usize, K: Basic>(self, tensor: Tensor<D, K>) -> Self {
         let mistake = "an input is under autodiff, quantized, or another backend's: pass its \
                        `.inner()` or its `.dequantize()`, on this device";
         self.with(seat::unwrap_tensor(tensor).map(Argument::Input).ok_or(mistake))
     }
 
-    /// A pointer to a new row-major tensor. The kernel has to write all of it.
+    /// Adds a pointer to a new row-major tensor. The kernel has to write all of it.
     pub fn output(self, shape: impl Into<Shape>, dtype: DType) -> Self {
         self.with(Ok(Argument::Output(shape.into(), dtype, false)))
     }
@@ -70,13 +70,13 @@ impl<'a> Launch<'a> {
         self.with(Ok(Argument::Output(shape.into(), dtype, true)))
     }
 
-    /// A number, passed by value. A new value compiles nothing.
+    /// Adds a number, passed by value. A new value compiles nothing.
     pub fn scalar<E: Element>(self, value: E) -> Self {
         self.with(Ok(Argument::Scalar(Scalar::new(value, &E::dtype()), E::dtype())))
     }
 
     /// Compiles the kernel unless it is cached, and queues `blocks` blocks of `threads` threads.
-    /// Like any operation, it runs when its outputs are needed, and not at all if nobody holds them.
+    /// Like any operation, it runs when its outputs are needed, and not at all if they are dropped.
     ///
     /// # Errors
     /// With the compiler's messages, if the source does not compile or the arguments do not suit its

@@ -1,10 +1,10 @@
-//! What Burn's own layers cannot do on this backend.
+//! Additions to Burn's neural network functions.
 
 use burn_tensor::ops::AttentionModuleOptions;
 use burn_tensor::{Bool, Tensor, module};
 
-/// [`burn_tensor::module::attention`], which can also be trained when several heads of queries share
-/// one head of keys and values. Under autodiff, the keys and values are repeated for each of those.
+/// [`burn_tensor::module::attention`], with support for training grouped-query attention. Under
+/// autodiff, the keys and values are repeated for each query head that shares them.
 ///
 /// ```
 /// use burn::tensor::Tensor;
@@ -18,7 +18,7 @@ use burn_tensor::{Bool, Tensor, module};
 /// ```
 ///
 /// # Panics
-/// If the heads of the queries are no multiple of those of the keys, or as Burn's function does.
+/// If the number of query heads is not a multiple of the key heads, or as Burn's function does.
 pub fn attention(
     query: Tensor<4>,
     key: Tensor<4>,

@@ -1,4 +1,4 @@
-//! Where the time and the memory go.
+//! Device time by kernel, and peak memory use.
 
 pub use burn_miopen_backend::core::profile::{Profile, Row};
 use burn_tensor::Device;
@@ -6,7 +6,7 @@ use burn_tensor::Device;
 use crate::{Error, seat};
 
 /// Runs `work`, and returns its result with the device's time for each kernel. Run the work a few
-/// times before, and return the tensors that matter: work whose result nobody holds is never launched.
+/// times before, and return the tensors that matter: work whose result is dropped is never launched.
 ///
 /// # Errors
 /// If an operation of this thread fails.
