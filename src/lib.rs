@@ -11,8 +11,20 @@
 //! assert!(burn_miopen::stats(&device).launches > 0);
 //! ```
 //!
-//! The backend takes the seat of Burn's deprecated ndarray backend, so the root `Cargo.toml` of
-//! your workspace must patch `burn-ndarray`. The README has the lines.
+//! The backend takes the place of Burn's deprecated ndarray backend, so the root `Cargo.toml` of
+//! your workspace must patch `burn-ndarray`. The README has the lines, and links to the manual.
+//!
+//! | To | Use |
+//! |---|---|
+//! | Open a device with settings | [`DeviceBuilder`] |
+//! | Train in mixed precision | [`amp`] |
+//! | Train on several GPUs | `distributed` |
+//! | Find what is slow | [`stats`], [`profile()`], [`explain()`] |
+//! | Measure memory | [`peak_memory`] |
+//! | Run your own GPU code | [`kernel`], [`engine`] |
+//!
+//! Two Cargo features are on by default. `cuda` adds the NVIDIA platform, and `optim` adds
+//! `amp::LossScaler` and `distributed`.
 
 // Stdout is the program's: a library logs.
 #![warn(clippy::print_stdout, clippy::dbg_macro)]
@@ -28,6 +40,8 @@ pub mod explain;
 mod gradients;
 mod info;
 pub mod kernel;
+#[cfg(doctest)]
+mod manual;
 pub mod nn;
 pub mod profile;
 mod seat;
@@ -98,7 +112,7 @@ pub fn devices() -> Vec<Device> {
     all.unwrap_or_else(|error| panic!("burn-miopen: {error}"))
 }
 
-/// What a device has done so far. Operations are deferred, so sync or read a result first.
+/// A device's counters since it was opened. Operations are deferred, so sync or read a result first.
 ///
 /// # Panics
 /// If the device belongs to another backend.
