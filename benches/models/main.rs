@@ -73,9 +73,10 @@ fn main() {
                         peak_mib,
                         reserved_mib,
                         launches,
+                        graphs,
                     } = measure(model, case, dtype, mode, arguments.get_flag("explain"));
                     println!(
-                        r#"{{{keys}, "mode": "{mode}", "ms": {ms:.3}, "untuned_ms": {untuned_ms:.3}, "first_s": {first_s:.1}, "settle_s": {settle_s:.1}, "peak_mib": {peak_mib}, "reserved_mib": {reserved_mib}, "launches": {launches}}}"#
+                        r#"{{{keys}, "mode": "{mode}", "ms": {ms:.3}, "untuned_ms": {untuned_ms:.3}, "first_s": {first_s:.1}, "settle_s": {settle_s:.1}, "peak_mib": {peak_mib}, "reserved_mib": {reserved_mib}, "launches": {launches}, "graphs": {graphs:.1}}}"#
                     );
                 }
                 if arguments.get_flag("floor") {
@@ -107,6 +108,8 @@ struct Figures {
     reserved_mib: u64,
     /// Of a step that is not captured: generated kernels and vendor calls together.
     launches: u64,
+    /// The driver's graphs that a timed step launched, on average.
+    graphs: f64,
 }
 
 fn measure(
@@ -135,6 +138,7 @@ fn measure(
     let launches = handle.stats().dispatches() - before;
 
     burn_miopen::reset_peak_memory(&device);
+    let graphs_before = handle.stats().graph_replays;
     let mut rounds: [f64; ROUNDS] = if mode == "graph" {
         let mut graph = capture(&device, || workload.step());
         // SAFETY: this backend keeps a graph's memory alive, and has one stream.
@@ -146,6 +150,7 @@ fn measure(
         std::array::from_fn(|_| seconds(&device, STEPS_PER_ROUND, || workload.step()))
     };
     rounds.sort_by(f64::total_cmp);
+    let graphs = handle.stats().graph_replays - graphs_before;
     let peak_mib = burn_miopen::peak_memory(&device) >> 20;
     let reserved_mib = device.memory_pool_usage().expect("it has a pool").bytes_reserved >> 20;
     for fallback in handle.stats().fallbacks {
@@ -167,6 +172,7 @@ fn measure(
         peak_mib,
         reserved_mib,
         launches,
+        graphs: graphs as f64 / (ROUNDS * STEPS_PER_ROUND) as f64,
     }
 }
 

@@ -11,7 +11,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
 use crate::harness::*;
-use crate::repeated::{WARM_UP, with_and_without};
+use crate::repeated::{WARM_UP, has_graphs, with_and_without};
 
 /// All four axes of every value have one length, so that any step fits any operands. Only at the
 /// longer one do values stay unwritten.
@@ -253,13 +253,13 @@ fn a_random_program_is_as_exact_as_on_flex() {
 }
 
 #[test]
-fn a_random_program_in_a_loop_has_the_same_bits_with_templates() {
+fn a_random_program_in_a_loop_has_the_same_bits_with_templates_and_graphs() {
     let devices = with_and_without();
     for_each_program(4, |program| {
         let mut sources = devices.clone().map(Source::new);
         let random = &mut fastrand::Rng::with_seed(program.steps.len() as u64);
-        for round in 0..WARM_UP + 4 {
-            let is_varied = round >= WARM_UP && round % 2 == 0;
+        for round in 0..WARM_UP + 6 {
+            let is_varied = round >= WARM_UP + 2 && round % 2 == 0;
             let program = if is_varied { program.varied(random) } else { program.clone() };
             let [repeated, anew] = sources.each_mut().map(|source| {
                 program.run(source).concat().into_iter().map(f64::to_bits).collect::<Vec<_>>()
@@ -268,5 +268,7 @@ fn a_random_program_in_a_loop_has_the_same_bits_with_templates() {
         }
         Ok(())
     });
-    assert!(burn_miopen::stats(&devices[0]).repeated_dispatches > 0);
+    let counted = burn_miopen::stats(&devices[0]);
+    assert!(counted.repeated_dispatches > 0, "{counted}");
+    assert_eq!(counted.graph_replays > 0, has_graphs(), "{counted}");
 }

@@ -12,6 +12,7 @@ use burn::tensor::module::{batch_norm, conv2d};
 use burn::tensor::ops::ConvOptions;
 use burn::tensor::{DType, Device, Int, Tensor, TensorData};
 use burn_miopen::{Guards, Stats, explain, stats};
+use burn_miopen_backend::MiopenDevice;
 use burn_miopen_backend::core::Winner;
 
 use crate::harness::*;
@@ -19,18 +20,26 @@ use crate::harness::*;
 /// Two runs to find what repeats, one to record it, and then some.
 pub const WARM_UP: usize = 6;
 
-/// Deterministic devices: with templates, and without.
+/// Whether the driver has graphs that can be trusted.
+pub fn has_graphs() -> bool {
+    let capabilities = &MiopenDevice::open(0).unwrap().properties().capabilities;
+    capabilities.graph_fault.is_none() && platform() != Platform::Host
+}
+
+/// Deterministic devices: with templates and any such graphs, and without.
 pub fn with_and_without() -> [Device; 2] {
     [true, false].map(|templates| {
         private(|it| {
-            (it.plans.deterministic, it.templates, it.guards) = (true, templates, Guards::Off)
+            (it.plans.deterministic, it.templates, it.guards) = (true, templates, Guards::Off);
+            it.driver_graphs = Some(templates && has_graphs());
         })
     })
 }
 
 fn work(device: &Device) -> Stats {
     let mut work = stats(device);
-    (work.repeated_dispatches, work.kernels_compiled, work.driver_allocations) = (0, 0, 0);
+    (work.repeated_dispatches, work.graph_replays) = (0, 0);
+    (work.kernels_compiled, work.driver_allocations) = (0, 0);
     work
 }
 
@@ -95,6 +104,7 @@ fn training_repeats_whatever_one_step_holds_reads_or_shares() {
         results.push(network.norm.running_var.value().into_data());
         results.into_iter().chain(held.into_iter().map(Tensor::into_data)).collect()
     });
+    assert_eq!(stats(&devices[0]).graph_replays > 0, has_graphs());
     let [repeated, anew] = devices.map(|it| it.memory_pool_usage().unwrap().bytes_reserved);
     assert!(10 * repeated <= 11 * anew, "{repeated} and {anew} bytes");
 }

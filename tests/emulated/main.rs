@@ -30,6 +30,7 @@ mod detours;
 mod devices;
 mod distributed;
 mod faults;
+mod graphs;
 mod guards;
 mod large;
 mod plan_store;

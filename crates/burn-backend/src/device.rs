@@ -74,7 +74,7 @@ impl MiopenDevice {
 
     /// The stream that its work is queued on, on a platform that has one.
     pub fn stream(self) -> Option<RawStream> {
-        self.executor().device.runtime().stream()
+        self.executor().device.share_stream()
     }
 
     /// The counters of the work that has been launched.

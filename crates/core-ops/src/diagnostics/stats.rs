@@ -26,7 +26,8 @@ pub struct Stats {
     pub trial_dispatches: u64,
     /// Of the launches and calls, those that a repeated batch made without choosing them again.
     pub repeated_dispatches: u64,
-    /// Replays of a captured graph. Their work is in no other counter.
+    /// Replays of a captured graph, whose work is in no other counter, and launches of the driver
+    /// graphs that repeated work becomes, whose work is.
     pub graph_replays: u64,
     /// Work that the vendor's libraries refused, and that took a slower route.
     pub fallbacks: Vec<Fallback>,

@@ -15,7 +15,7 @@ pub struct Real(u64);
 
 impl Real {
     /// Wraps a value.
-    pub fn new(value: f64) -> Self {
+    pub const fn new(value: f64) -> Self {
         Self(value.to_bits())
     }
 
@@ -182,7 +182,7 @@ pub enum Role {
 }
 
 /// The addresses for one run of a plan.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Operands([DevicePtr; Role::OutputGrad as usize + 1]);
 
 impl std::ops::Index<Role> for Operands {

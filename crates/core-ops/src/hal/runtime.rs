@@ -210,7 +210,7 @@ pub trait Event: Any + Send + Sync {
 }
 
 /// A one-dimensional launch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Grid {
     /// Blocks, at least one.
     pub blocks: u32,

@@ -76,6 +76,7 @@ impl Device {
         let hal::Platform { runtime, library } = hal::open(kind, index, settings.stream)?;
         exit::precede_destructors();
         let runtime = Arc::new(Gated::new(runtime));
+        runtime.submissions.graphs.allow(&settings);
         let Properties { name, architecture, libraries, .. } = runtime.properties();
         log::info!(
             "opened {kind} device {index}, {name} ({architecture}): {}",
@@ -163,6 +164,7 @@ impl Device {
     pub fn stats(&self) -> Stats {
         let mut stats = self.caches.lock().stats.clone();
         stats.fallbacks.retain(|fallback| fallback.count > 0);
+        stats.graph_replays += self.runtime.submissions.graphs.replays.load(Ordering::Relaxed);
         stats.driver_allocations = self.allocator.driver_allocations();
         stats.host_synchronizations = self.host_synchronizations.load(Ordering::Relaxed);
         stats

@@ -4,6 +4,7 @@ pub(crate) mod capture;
 pub(crate) mod device;
 pub(crate) mod fault;
 mod generator;
+pub(crate) mod graphs;
 mod kernels;
 mod launch;
 pub(crate) mod memory;

@@ -6,6 +6,7 @@
 //! A failed launch takes the rest of the submission queue with it. Whatever those launches were to write is
 //! poisoned: using or reading it gives the failure. The device then makes each launch at once.
 
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -18,6 +19,7 @@ use parking_lot::Mutex;
 
 use crate::base::exit::Visit;
 use crate::runtime::capture::Step;
+use crate::runtime::graphs::DriverGraphs;
 use crate::runtime::memory::Buffer;
 use crate::{Context, Error, Guards, Result};
 
@@ -30,8 +32,8 @@ const PAUSES: usize = 512;
 /// The thread starts on this many launches while their batch goes on.
 const PORTION: u64 = 8;
 
-#[derive(Default)]
 pub(crate) struct SubmissionQueue {
+    pub(crate) graphs: DriverGraphs,
     waiting: Mutex<Waiting>,
     /// Held by whoever launches. It changes places with the waiting steps, so that the second
     /// thread seldom frees: that would contend with the first for the heap's lock.
@@ -44,43 +46,75 @@ pub(crate) struct SubmissionQueue {
     bell: OnceLock<Option<SyncSender<()>>>,
 }
 
-/// Each with the name of its operation.
-type Steps = Vec<(Step, &'static str)>;
+struct Submission {
+    step: Step,
+    op: &'static str,
+    /// How many launches the [run](super::graphs) has that it starts, or else 1.
+    run: usize,
+}
+
+type Steps = Vec<Submission>;
 
 #[derive(Default)]
 struct Waiting {
     steps: Steps,
     /// Launches are numbered from one.
     last_ticket: u64,
+    /// The tickets of the latest run.
+    run: Range<u64>,
 }
 
 impl SubmissionQueue {
+    pub(crate) fn new(graphs: DriverGraphs) -> Self {
+        let (waiting, turn, has_work, failure, is_told, bell) = Default::default();
+        Self { graphs, waiting, turn, has_work, failure, is_told, bell }
+    }
+
     /// Hands every waiting launch to the driver, or waits until the other thread has.
     pub(crate) fn drain(&self) {
+        self.submit(false);
+    }
+
+    /// With `spares_run`, leaves a run whose last launches are still to come.
+    fn submit(&self, spares_run: bool) {
         if !self.has_work.load(Acquire) {
             return;
         }
         let (_visit, mut steps) = (Visit::begin(), self.turn.lock());
-        let last_ticket = {
+        let first_ticket = {
             let waiting = &mut *self.waiting.lock();
             std::mem::swap(&mut *steps, &mut waiting.steps);
-            waiting.last_ticket
-        };
-        let tickets = last_ticket + 1 - steps.len() as u64..;
-        // A step may be the last owner of its plan, which must be gone before a capture can begin.
-        for ((step, op), ticket) in steps.drain(..).zip(tickets) {
-            if self.has_failed() {
-                break;
+            let (end, run) = (waiting.last_ticket + 1, &waiting.run);
+            let first = end - steps.len() as u64;
+            if spares_run && run.start >= first && run.end > end {
+                waiting.steps.extend(steps.drain((run.start - first) as usize..));
             }
+            first
+        };
+        let mut at = 0;
+        while let Some(&Submission { op, run, .. }) = steps.get(at).filter(|_| !self.has_failed()) {
+            let run = steps.get(at..at + run).filter(|it| it.len() > 1);
             // SAFETY: nothing else uses the libraries, or frees memory, before this returns.
-            let queued = catch_unwind(AssertUnwindSafe(|| unsafe { step.queue() }));
-            if let Err(error) =
-                queued.unwrap_or_else(|_| Err(Error::Call("its launch panicked".into())))
-            {
-                log::warn!("a launch failed, so the device stops using a thread for them: {error}");
-                self.failure.get_or_init(|| (ticket, error.during(op)));
+            let queued = catch_unwind(AssertUnwindSafe(|| unsafe {
+                match run
+                    .and_then(|run| Some((self.graphs.launch(run.iter().map(|it| &it.step))?, run)))
+                {
+                    Some((launched, run)) => launched.map(|()| run.len()),
+                    None => steps[at].step.queue().map(|()| 1),
+                }
+            }));
+            match queued.unwrap_or_else(|_| Err(Error::Call("its launch panicked".into()))) {
+                Ok(count) => at += count,
+                Err(error) => {
+                    log::warn!(
+                        "a launch failed, so the device stops using a thread for them: {error}"
+                    );
+                    self.failure.get_or_init(|| (first_ticket + at as u64, error.during(op)));
+                }
             }
         }
+        // A step may be the last owner of its plan, which must be gone before a capture can begin.
+        steps.clear();
         let waiting = self.waiting.lock();
         self.has_work.store(!waiting.steps.is_empty(), Release);
     }
@@ -116,10 +150,13 @@ impl SubmissionQueue {
         untold.map_or(Ok(()), |(_, error)| Err(error.clone()))
     }
 
-    fn push(&self, step: Step, op: &'static str) -> u64 {
+    fn push(&self, submission: Submission) -> u64 {
         let waiting = &mut *self.waiting.lock();
-        waiting.steps.push((step, op));
         waiting.last_ticket += 1;
+        if submission.run > 1 {
+            waiting.run = waiting.last_ticket..waiting.last_ticket + submission.run as u64;
+        }
+        waiting.steps.push(submission);
         self.has_work.store(true, Release);
         waiting.last_ticket
     }
@@ -140,7 +177,7 @@ impl SubmissionQueue {
         let ((bell, rings), submissions) = (sync_channel(1), Arc::downgrade(self));
         let serve = move || {
             while let Some(submissions) = next_ring(&rings).and_then(|()| submissions.upgrade()) {
-                submissions.drain();
+                submissions.submit(true);
             }
         };
         let started = thread::Builder::new().name("burn-miopen launches".into()).spawn(serve);
@@ -194,18 +231,43 @@ impl Context<'_> {
     }
 
     pub(crate) fn defer<'b>(&self, step: Step, written: impl IntoIterator<Item = &'b Arc<Buffer>>) {
-        let ticket = self.device.runtime.submissions.push(step, self.op);
-        written.into_iter().for_each(|buffer| buffer.history.note_ticket(ticket));
-        if ticket.is_multiple_of(PORTION) {
+        if self.enqueue(step, 1, written).is_multiple_of(PORTION) {
             self.device.runtime.submissions.ring();
         }
+    }
+
+    /// Submits the launch with this place in a run of `len`.
+    pub(crate) fn defer_in_run<'b>(
+        &self,
+        step: Step,
+        [place, len]: [usize; 2],
+        written: impl IntoIterator<Item = &'b Arc<Buffer>>,
+    ) {
+        self.enqueue(step, if place == 0 { len } else { 1 }, written);
+        match place + 1 == len {
+            true if self.is_deferring => self.device.runtime.submissions.ring(),
+            true => self.device.runtime.submissions.drain(),
+            false => {}
+        }
+    }
+
+    fn enqueue<'b>(
+        &self,
+        step: Step,
+        run: usize,
+        written: impl IntoIterator<Item = &'b Arc<Buffer>>,
+    ) -> u64 {
+        let ticket = self.device.runtime.submissions.push(Submission { step, op: self.op, run });
+        written.into_iter().for_each(|buffer| buffer.history.note_ticket(ticket));
+        ticket
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::hal::{Grid, Kernel};
+    use crate::hal::{self, Grid, Kernel};
+    use crate::runtime::capture::Gated;
 
     struct Panicking;
 
@@ -217,10 +279,11 @@ mod tests {
 
     #[test]
     fn a_panic_fails_its_launch_like_any_error() {
-        let (submissions, grid) = (SubmissionQueue::default(), Grid { blocks: 1, threads: 1 });
+        let host = hal::open(hal::PlatformKind::Host, 0, None).unwrap().runtime;
+        let (submissions, grid) = (Gated::new(host).submissions, Grid { blocks: 1, threads: 1 });
         let step =
             Step::Kernel { kernel: Arc::new(Panicking), grid, arguments: Default::default() };
-        let ticket = submissions.push(step, "Sin");
+        let ticket = submissions.push(Submission { step, op: "Sin", run: 1 });
         assert_eq!(submissions.take_failure().unwrap_err().to_string(), "Sin: its launch panicked");
         assert_eq!(submissions.failure.get().unwrap().0, ticket);
     }

@@ -215,7 +215,9 @@ impl Attention<'_> {
         launch
             .constant("DROPS", scoring.dropout.is_some())
             .number("dropout_gain", single(dropout_gain));
-        launch.draws_from(self.draws).number("threshold", crate::ops::random::threshold(keep));
+        launch
+            .draws_from(scoring.dropout.map(|_| self.draws))
+            .number("threshold", crate::ops::random::threshold(keep));
         Ok(launch)
     }
 

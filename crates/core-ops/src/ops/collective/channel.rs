@@ -71,10 +71,13 @@ impl Channel {
 
     unsafe fn run_now(&self, call: Call, memory: [DevicePtr; 2]) -> Result<()> {
         let (_visit, stream) = (Visit::begin(), self.runtime.stream().expect("a GPU has streams"));
+        // The library connects at a collective's first use.
+        let planning = planning();
         let queued = self.connection.communicator.lock().as_ref().map(|communicator| {
             // SAFETY: the stream is of the same GPU, and the memory outlives the wait below.
             unsafe { communicator.queue(call, memory, stream.as_ptr()) }
         });
+        drop(planning);
         queued.transpose()?;
         self.runtime.synchronize()
     }

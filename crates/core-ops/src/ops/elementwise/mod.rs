@@ -50,14 +50,17 @@ pub(crate) fn output_in(
     inputs: &[Tensor],
     is_alone: bool,
 ) -> Result<Tensor> {
-    let spare = inputs.iter().find(|input| {
+    let spares = inputs.iter().filter(|input| {
         input.dtype().size() == dtype.size()
             && input.layout().same_steps(layout)
             && input.is_writable()
             // Nothing says which of several results succeeds a graph's input, and a replay would read it.
             && (is_alone || !cx.may_feed_a_graph(input))
     });
-    spare
+    // The oldest, so that a weight keeps its address from step to step, as driver graphs need.
+    let is_watched = inputs.iter().any(|it| cx.may_feed_a_graph(it));
+    spares
+        .min_by_key(|it| if is_watched { 0 } else { it.buffer_serial() })
         .map_or_else(|| cx.device.allocate(layout.clone(), dtype), |it| Ok(it.reinterpreted(dtype)))
 }
 

@@ -23,10 +23,14 @@ impl Generator {
 }
 
 impl Launch {
-    /// The arguments of `philox.hip`.
-    pub(super) fn draws_from(&mut self, position: Generator) -> &mut Self {
-        let words = ["seed", "counter_low", "counter_high"].into_iter().zip(position.words());
-        words.fold(self.varies(), |launch, (name, word)| launch.number(name, word))
+    /// The arguments of `philox.hip`, for a launch that draws from this position or not at all.
+    pub(super) fn draws_from(&mut self, position: Option<Generator>) -> &mut Self {
+        if position.is_some() {
+            self.varies();
+        }
+        let words = position.unwrap_or(Generator::new(0)).words();
+        let words = ["seed", "counter_low", "counter_high"].into_iter().zip(words);
+        words.fold(self, |launch, (name, word)| launch.number(name, word))
     }
 }
 
@@ -40,7 +44,7 @@ pub fn random(
     let drawn = cx.empty(shape, sampler.drawn_as)?;
     let mut launch = Launch::new(sampler.source);
     launch.output("result", &drawn).size("len", drawn.len()).constant("LANES", sampler.lanes);
-    launch.draws_from(position);
+    launch.draws_from(Some(position));
     for &(name, number) in &sampler.parameters {
         launch.number(name, number);
     }

@@ -7,10 +7,11 @@ use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::{RwLock, RwLockReadGuard};
+use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use crate::base::exit::Visit;
 use crate::hal::{DevicePtr, Event, Executable, Kernel, Link, Properties, RawStream, Runtime};
+use crate::runtime::graphs::DriverGraphs;
 use crate::runtime::submission::SubmissionQueue;
 use crate::{Error, Result};
 
@@ -23,6 +24,11 @@ pub(crate) fn planning() -> RwLockReadGuard<'static, ()> {
     PLANNING.read_recursive()
 }
 
+/// Holds off [`planning`], unless some is under way.
+pub(crate) fn without_planning() -> Option<RwLockWriteGuard<'static, ()>> {
+    PLANNING.try_write()
+}
+
 /// A runtime whose calls wait while it captures, and come after the launches in its submission queue.
 pub(crate) struct Gated {
     runtime: Arc<dyn Runtime>,
@@ -32,7 +38,9 @@ pub(crate) struct Gated {
 
 impl Gated {
     pub(crate) fn new(runtime: Arc<dyn Runtime>) -> Self {
-        Self { runtime, gate: Arc::default(), submissions: Arc::default() }
+        let gate = Arc::<RwLock<()>>::default();
+        let graphs = DriverGraphs::new(runtime.clone(), gate.clone());
+        Self { runtime, gate, submissions: Arc::new(SubmissionQueue::new(graphs)) }
     }
 
     /// Runs `call` outside any capture. Callers cannot starve one: it holds the context, and they
@@ -58,8 +66,11 @@ impl Runtime for Gated {
     }
 
     unsafe fn free(&self, ptr: DevicePtr, bytes: usize) -> Result<()> {
-        // SAFETY: the caller's contract is the same.
-        self.pass(|runtime| unsafe { runtime.free(ptr, bytes) })
+        self.pass(|runtime| {
+            self.submissions.graphs.forget_all();
+            // SAFETY: the caller's contract is the same.
+            unsafe { runtime.free(ptr, bytes) }
+        })
     }
 
     fn free_memory(&self) -> Result<usize> {

@@ -15,7 +15,7 @@ mod tape;
 use std::ops::Range;
 use std::sync::Arc;
 
-pub(crate) use gate::{Gated, planning};
+pub(crate) use gate::{Gated, planning, without_planning};
 use recording::IS_PAUSED;
 pub(crate) use recording::{Recording, Recordings};
 use tape::Tape;
@@ -159,6 +159,11 @@ impl Graph {
         cx.caches.stats.graph_replays += 1;
         cx.trace_replay(self.tape.steps.len());
         Ok(())
+    }
+
+    /// Makes later replays queue each launch by itself.
+    pub(crate) fn take_apart(&mut self) {
+        self.tape.executable = None;
     }
 
     /// Makes later replays draw the next random numbers of `generator`.

@@ -1,5 +1,6 @@
 //! The launches of a capture, with everything that they need to run again.
 
+use std::hash::{Hash, Hasher};
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 
@@ -41,7 +42,37 @@ impl Clone for Step {
     }
 }
 
+/// Equal steps make the same calls into the driver.
+impl PartialEq for Step {
+    fn eq(&self, other: &Self) -> bool {
+        self.identity() == other.identity()
+    }
+}
+
+impl Hash for Step {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.identity().hash(state);
+    }
+}
+
+#[derive(PartialEq, Hash)]
+enum Identity<'s> {
+    Kernel(*const (), Grid, &'s [u64]),
+    Plan(*const (), &'s Operands, DevicePtr),
+}
+
 impl Step {
+    fn identity(&self) -> Identity<'_> {
+        match self {
+            Self::Kernel { kernel, grid, arguments } => {
+                Identity::Kernel(Arc::as_ptr(kernel).cast(), *grid, arguments)
+            }
+            Self::Plan { plan, operands, workspace } => {
+                Identity::Plan(Arc::as_ptr(plan).cast(), operands, *workspace)
+            }
+        }
+    }
+
     /// # Safety
     /// Nothing else is using the device's libraries, and the step's memory is live.
     pub(crate) unsafe fn queue(&self) -> Result<()> {

@@ -7,7 +7,8 @@
 //!
 //! A captured graph has an arena of its own: what it frees, it overwrites again at every replay.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::ops::RangeBounds;
 
 use crate::hal::DevicePtr;
@@ -52,13 +53,16 @@ struct Block {
     free: bool,
 }
 
+/// The lowest address first, so that a repeated step gets the addresses that its driver graphs have.
+type Spares = BinaryHeap<Reverse<DevicePtr>>;
+
 #[derive(Default)]
 pub(super) struct Pool {
     blocks: foldhash::HashMap<DevicePtr, Block>,
     free: BTreeSet<(Arena, Class, usize, DevicePtr)>,
     segments: BTreeMap<DevicePtr, usize>,
     /// Blocks of the shared arena by their number of granules. They still count as taken.
-    spares: [Vec<DevicePtr>; SPARE_SIZES],
+    spares: [Spares; SPARE_SIZES],
     /// The most granules that such a block has had.
     largest_spare: usize,
 }
@@ -108,7 +112,7 @@ impl Pool {
     /// A block for `bytes`, and its real size.
     pub(super) fn take(&mut self, wanted: usize, arena: Arena) -> Option<(DevicePtr, usize)> {
         let bytes = wanted.next_multiple_of(GRANULE);
-        if let Some(spare) = self.spares_of(bytes, arena).and_then(Vec::pop) {
+        if let Some(Reverse(spare)) = self.spares_of(bytes, arena).and_then(Spares::pop) {
             return Some((spare, bytes));
         }
         // Rising sizes would leave some of each behind.
@@ -122,12 +126,12 @@ impl Pool {
         })
     }
 
-    fn spares_of(&mut self, bytes: usize, arena: Arena) -> Option<&mut Vec<DevicePtr>> {
+    fn spares_of(&mut self, bytes: usize, arena: Arena) -> Option<&mut Spares> {
         self.spares.get_mut(bytes / GRANULE).filter(|_| arena == Arena::SHARED)
     }
 
     fn merge_spares(&mut self) {
-        std::mem::take(&mut self.spares).into_iter().flatten().for_each(|it| self.merge(it));
+        std::mem::take(&mut self.spares).into_iter().flatten().for_each(|it| self.merge(it.0));
     }
 
     fn take_free(&mut self, wanted: usize, arena: Arena) -> Option<(DevicePtr, usize)> {
@@ -150,7 +154,7 @@ impl Pool {
     pub(super) fn give_back(&mut self, address: DevicePtr) {
         let Block { bytes, arena, .. } = self.blocks[&address];
         match self.spares_of(bytes, arena) {
-            Some(spares) => spares.push(address),
+            Some(spares) => spares.push(Reverse(address)),
             None => self.merge(address),
         }
     }

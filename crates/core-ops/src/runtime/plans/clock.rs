@@ -36,6 +36,10 @@ pub enum Timed<'a> {
     Contender(&'a Contender),
     /// Compiling and timing one contender.
     Trial,
+    /// Some launches of it, as a driver's graph.
+    Graph,
+    /// The same, one by one.
+    Launches,
 }
 
 /// Gives the tuner its times in place of the GPU and the host's clock, for tests.

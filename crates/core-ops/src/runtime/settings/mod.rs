@@ -51,7 +51,7 @@ pub struct Settings {
     pub verify_fusion: bool,
     /// Whether a second thread may make the calls into the driver.
     pub launch_thread: bool,
-    /// Whether a capture becomes a driver graph, or `None` for wherever those are sound.
+    /// Whether captures and repeated launches become driver graphs, or `None` for where that is sound.
     pub driver_graphs: Option<bool>,
     /// The layout for convolution and batch norm, or `None` for the best of each type.
     pub format: Option<Format>,

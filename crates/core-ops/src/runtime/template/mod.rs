@@ -10,6 +10,7 @@
 mod recorder;
 mod replay;
 
+use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
 
 pub(crate) use recorder::Recorder;
@@ -39,6 +40,8 @@ pub struct Template {
     fallbacks: Vec<usize>,
     /// The runs that the tuner counts.
     metered: Vec<Problem>,
+    launches: usize,
+    replays: Cell<u32>,
 }
 
 /// A tensor that the steps read.

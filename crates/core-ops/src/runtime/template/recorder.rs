@@ -64,6 +64,7 @@ impl Recorder {
             Some(Pointer { place, slot, offset: address - buffer.address(), is_written })
         };
         let pointers = operands.map(pointer).collect::<Option<_>>()?;
+        self.template.launches += 1;
         self.stage.actions.push(Action::Launch(Box::new(Launch { step, pointers, scalars })));
         (self.stage.actions.len() <= MOST_ACTIONS_PER_STEP).then_some(())
     }

@@ -6,6 +6,7 @@ use smallvec::SmallVec;
 
 use super::{Action, Input, Launch, Marks, Place, Slot, Stage, Template, View, is_exclusive};
 use crate::runtime::capture::Step;
+use crate::runtime::graphs::RUN_LENGTHS;
 use crate::runtime::memory::Buffer;
 use crate::{Context, Error, Number, Result, Suspicion, Tensor};
 
@@ -13,6 +14,8 @@ use crate::{Context, Error, Number, Result, Suspicion, Tensor};
 pub struct Replay<'t> {
     template: &'t Template,
     buffers: Vec<Option<Arc<Buffer>>>,
+    /// The launches so far, if they go in runs for the driver's graphs.
+    launched_in_runs: Option<usize>,
 }
 
 impl Template {
@@ -27,7 +30,8 @@ impl Template {
                 && is_exclusive(inputs, at, &condition.aliases) == condition.is_exclusive
         };
         inputs.iter().enumerate().all(fits).then_some(())?;
-        let mut replay = Replay { template: self, buffers: vec![None; self.slots] };
+        let mut replay =
+            Replay { template: self, buffers: vec![None; self.slots], launched_in_runs: None };
         for (input, view) in inputs.iter().zip(&self.values) {
             replay.buffers[view.slot] = Some(input.tensor.buffer().clone());
         }
@@ -48,10 +52,17 @@ impl Replay<'_> {
     /// Queues the steps. A failure comes with the step that it hit, and no later one has run.
     /// The caller has dropped the inputs that it gave up.
     pub fn run(&mut self, cx: &mut Context, parameters: &[Number]) -> Result<(), (usize, Error)> {
-        let template = self.template;
+        let (template, graphs) = (self.template, &cx.device.runtime.submissions.graphs);
+        template.replays.update(|it| it.saturating_add(1));
+        self.launched_in_runs =
+            graphs.takes_runs(template.launches, template.replays.get()).then_some(0);
         for (at, stage) in template.stages.iter().enumerate() {
             cx.op = stage.name;
-            self.run_stage(cx, stage, parameters).map_err(|error| (at, error))?;
+            self.run_stage(cx, stage, parameters).map_err(|error| {
+                // Its last run will never be whole.
+                cx.device.runtime.submissions.drain();
+                (at, error)
+            })?;
         }
         cx.caches.stats.add_repeated(&template.work);
         template.fallbacks.iter().for_each(|&counter| cx.count_now(counter));
@@ -95,8 +106,16 @@ impl Replay<'_> {
         Ok(())
     }
 
-    fn launch(&self, cx: &mut Context, launch: &Launch, parameters: &[Number]) -> Result<()> {
-        let mut step = launch.step.clone();
+    /// The next launch's place in its run, and that run's length. The runs are about equally long.
+    fn next_in_run(&mut self) -> Option<[usize; 2]> {
+        let (launched, all) = (self.launched_in_runs.as_mut()?, self.template.launches);
+        let (at, len) = (*launched, all.div_ceil(all.div_ceil(*RUN_LENGTHS.end())));
+        *launched += 1;
+        Some([at % len, len.min(all - (at - at % len))])
+    }
+
+    fn launch(&mut self, cx: &mut Context, launch: &Launch, parameters: &[Number]) -> Result<()> {
+        let (mut step, in_run) = (launch.step.clone(), self.next_in_run());
         for pointer in &launch.pointers {
             *match (&mut step, pointer.place) {
                 (Step::Kernel { arguments, .. }, Place::Word(word)) => &mut arguments[word],
@@ -115,6 +134,10 @@ impl Replay<'_> {
         let written =
             launch.pointers.iter().filter(|it| it.is_written).map(|it| self.buffer(it.slot));
         written.clone().for_each(|buffer| cx.note_write(buffer));
+        if let Some(place) = in_run.filter(|_| !cx.device.runtime.submissions.has_failed()) {
+            cx.defer_in_run(step, place, written);
+            return Ok(());
+        }
         if cx.prepare_launch(launch.pointers.iter().map(|it| self.buffer(it.slot)), true)? {
             cx.defer(step, written);
             return Ok(());

@@ -9,8 +9,9 @@ use crate::hal::{Problem, Search};
 use crate::{Context, Device, Result, Winner};
 
 impl Device {
-    /// Holds the searches that are due. The caller must not have the device's context.
+    /// Holds the trials that are due. The caller must not have the device's context.
     pub fn tune(&self) {
+        self.try_graphs();
         if self.options.search != Search::Auto || !self.tuner.lock().has_work() {
             return;
         }
@@ -65,18 +66,22 @@ impl Device {
         bench: &mut Option<Box<Device>>,
         work: impl FnOnce(&mut Context) -> Result<T>,
     ) -> Result<T> {
-        let bench = match bench {
-            Some(bench) => bench,
-            closed => closed.insert(Box::new(self.open_twin()?)),
-        };
+        let bench = self.opened(bench)?;
         let result = bench.context(Arc::default()).uncaptured(work);
         let stats = bench.context(Arc::default()).caches.stats.take_trials();
         self.context(Arc::default()).caches.stats.add_trials(&stats);
         result
     }
 
+    pub(crate) fn opened<'b>(&self, bench: &'b mut Option<Box<Device>>) -> Result<&'b Device> {
+        Ok(match bench {
+            Some(bench) => bench,
+            closed => closed.insert(Box::new(self.open_twin()?)),
+        })
+    }
+
     /// The program may need the memory.
-    fn clear(&self, bench: &mut Option<Box<Device>>) {
+    pub(crate) fn clear(&self, bench: &mut Option<Box<Device>>) {
         if let Some(Err(error)) = bench.as_ref().map(|it| it.allocator().release_cache()) {
             log::warn!("a search's memory could not be freed: {error}");
         }

@@ -38,7 +38,7 @@ impl Device {
         self.tuner.lock().untuned_runs
     }
 
-    fn scripted(&self, problem: &Problem, timed: Timed) -> Option<Duration> {
+    pub(crate) fn scripted(&self, problem: &Problem, timed: Timed) -> Option<Duration> {
         self.settings().clock.as_ref().map(|clock| clock.0(problem, timed))
     }
 

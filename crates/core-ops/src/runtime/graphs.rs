@@ -1,0 +1,140 @@
+//! Driver graphs that nobody asks for.
+//!
+//! A template's launches are submitted in *runs*. A run that keeps coming back with the same kernels,
+//! plans, addresses and scalars is captured, and from then on launched as one graph. A graph stands
+//! only for launches that equal its own in every byte, so nothing that a program does can make it stale.
+
+use std::hash::BuildHasher;
+use std::num::NonZeroUsize;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use foldhash::fast::{FixedState, RandomState};
+use lru::LruCache;
+use parking_lot::{Mutex, RwLock};
+
+use crate::hal::{Executable, Runtime};
+use crate::runtime::capture::{Step, without_planning};
+use crate::{Device, Result, Settings};
+
+/// A shorter run saves less than a graph's launch costs. A longer one would keep the device waiting
+/// for its last launch, and one changed address would spoil more.
+pub(crate) const RUN_LENGTHS: RangeInclusive<usize> = 16..=64;
+/// Addresses that come back only after more runs than this are never captured.
+const MOST_RUNS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
+const SIGHTINGS: u32 = 3;
+/// How often a template is replayed before the driver's graphs are worth their trial.
+const REPLAYS_BEFORE_TRIAL: u32 = 16;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Standing {
+    Untried,
+    TrialIsDue,
+    /// For runs of at least this many launches.
+    InUse(usize),
+    Off,
+}
+
+enum Known {
+    Sighted(u32),
+    /// The steps keep its kernels and plans alive, and so drop after it.
+    Captured(Box<dyn Executable>, Vec<Step>),
+    Refused,
+}
+
+pub(crate) struct DriverGraphs {
+    runtime: Arc<dyn Runtime>,
+    gate: Arc<RwLock<()>>,
+    pub(crate) standing: Mutex<Standing>,
+    /// By the hash of their steps.
+    runs: Mutex<LruCache<u64, Known, RandomState>>,
+    pub(crate) replays: AtomicU64,
+}
+
+impl DriverGraphs {
+    pub(crate) fn new(runtime: Arc<dyn Runtime>, gate: Arc<RwLock<()>>) -> Self {
+        let (standing, runs) = (Standing::Off.into(), crate::lru(MOST_RUNS).into());
+        Self { runtime, gate, standing, runs, replays: AtomicU64::new(0) }
+    }
+
+    pub(crate) fn allow(&self, settings: &Settings) {
+        let capabilities = &self.runtime.properties().capabilities;
+        let may_time = settings.plan_options().search != crate::hal::Search::Immediate;
+        *self.standing.lock() = match settings.driver_graphs {
+            // A capture would take in whatever the stream's other user queues meanwhile.
+            _ if capabilities.is_cpu() || settings.stream.is_some() => Standing::Off,
+            Some(true) => Standing::InUse(2),
+            None if capabilities.graph_fault.is_none() && may_time => Standing::Untried,
+            _ => Standing::Off,
+        };
+    }
+
+    /// Whether a template of so many launches, and replayed this often, is to submit runs.
+    pub(crate) fn takes_runs(&self, launches: usize, replays: u32) -> bool {
+        let standing = &mut *self.standing.lock();
+        let would_gain = launches >= *RUN_LENGTHS.start() && replays >= REPLAYS_BEFORE_TRIAL;
+        if *standing == Standing::Untried && would_gain {
+            *standing = Standing::TrialIsDue;
+        }
+        matches!(*standing, Standing::InUse(least) if launches >= least)
+    }
+
+    /// Queues the run as a graph. `None` if the caller has to queue its steps.
+    ///
+    /// # Safety
+    /// As for [`Step::queue`].
+    pub(crate) unsafe fn launch<'s>(
+        &self,
+        run: impl Iterator<Item = &'s Step> + Clone,
+    ) -> Option<Result<()>> {
+        let hash = run.clone().fold(0, |hash, step| FixedState::with_seed(hash).hash_one(step));
+        let runs = &mut *self.runs.lock();
+        let known = runs.get_or_insert_mut(hash, || Known::Sighted(0));
+        if let Known::Sighted(times) = known {
+            *times = times.saturating_add(1);
+            (*times >= SIGHTINGS).then_some(())?;
+            // SAFETY: the caller's contract is the same.
+            *known = unsafe { self.capture(run.clone()) }?;
+        }
+        let Known::Captured(graph, steps) = known else { return None };
+        run.eq(&*steps).then(|| {
+            self.replays.fetch_add(1, Relaxed);
+            // SAFETY: these are the caller's very launches.
+            unsafe { graph.launch() }
+        })
+    }
+
+    /// `None` while another thread is in the driver. Waiting for it could deadlock, since it may be
+    /// waiting for these launches.
+    unsafe fn capture<'s>(&self, run: impl Iterator<Item = &'s Step> + Clone) -> Option<Known> {
+        let _alone = (without_planning()?, self.gate.try_write()?);
+        // Held, so that the stream is not handed out in the midst of this.
+        let standing = self.standing.lock();
+        matches!(*standing, Standing::InUse(_)).then_some(())?;
+        // SAFETY: the caller's contract is the same, and a capture runs nothing.
+        let play = || run.clone().try_for_each(|step| unsafe { step.queue() });
+        let captured = self.runtime.capture(&play);
+        let captured =
+            captured.inspect_err(|error| log::warn!("repeated launches get no graph: {error}"));
+        Some(
+            captured
+                .ok()
+                .flatten()
+                .map_or(Known::Refused, |it| Known::Captured(it, run.cloned().collect())),
+        )
+    }
+
+    /// A driver may tie a graph's fills and copies to their allocation, and not only to its address.
+    pub(crate) fn forget_all(&self) {
+        self.runs.lock().clear();
+    }
+}
+
+impl Device {
+    /// The driver's stream, for a caller who may queue work on it at any time.
+    pub fn share_stream(&self) -> Option<crate::hal::RawStream> {
+        *self.runtime.submissions.graphs.standing.lock() = Standing::Off;
+        self.runtime.stream()
+    }
+}

@@ -1,0 +1,138 @@
+//! Checks a driver's graph where HIP's have failed: on launches that end in a partial block, and on
+//! inputs that change between replays. The same graph shows whether graphs are faster there.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::tune::Timed;
+use crate::hal::{Activation, Pointwise, Problem, Real};
+use crate::ops::{activation, copy};
+use crate::runtime::graphs::{RUN_LENGTHS, Standing};
+use crate::{Context, DType, Device, Error, Graph, Result, Tensor};
+
+/// A prime, so that no block size divides it.
+const LEN: usize = 1021;
+const REPLAYS: usize = 4;
+/// One launch too few changes a negative value by 4e-3, and rounding in 256 of them by 2e-5.
+const SLOPE: f64 = 1.0 - 1.0 / 256.0;
+const ACTIVATION: Activation = Activation::LeakyRelu(Real::new(SLOPE));
+const TOLERANCE: f64 = 1e-4;
+const TIMINGS: usize = 8;
+
+/// A graph whose replays were right.
+pub struct CheckedGraph {
+    graph: Graph,
+    _input: Tensor,
+    /// Relative, over all elements and replays.
+    pub largest_error: f64,
+}
+
+impl Device {
+    /// Captures up to 256 launches, calls `on_captured`, and compares replays with the CPU's values.
+    pub fn check_graph(&self, launches: usize, on_captured: impl FnOnce()) -> Result<CheckedGraph> {
+        let upload = |values: &[f32]| self.upload(bytemuck::cast_slice(values), &[LEN], DType::F32);
+        let (input, faults) = (upload(&values(0))?, Arc::default());
+        let ((output, activations), mut graph) =
+            self.capture(&faults, |cx| chain(cx, &input, launches))?;
+        on_captured();
+
+        // Capturing has run the work too. If that is wrong already, the graph is not at fault.
+        let mut largest_error = self.compare(&output, &values(0), activations)?;
+        for values in (1..=REPLAYS).map(values) {
+            let fresh = upload(&values)?;
+            copy::copy_into(&mut self.context(faults.clone()), &fresh, &input)?;
+            graph.replay(&mut self.context(faults.clone()))?;
+            largest_error = self.compare(&output, &values, activations)?.max(largest_error);
+        }
+        Ok(CheckedGraph { graph, _input: input, largest_error })
+    }
+
+    fn compare(&self, output: &Tensor, input: &[f32], activations: i32) -> Result<f64> {
+        let (mut actual, mut largest) = (vec![0_f32; LEN], 0_f64);
+        self.download(output, bytemuck::cast_slice_mut(&mut actual))?;
+        for (at, (&x, &got)) in input.iter().zip(&actual).enumerate() {
+            let want = f64::from(x) * if x < 0.0 { SLOPE.powi(activations) } else { 1.0 };
+            let error = (f64::from(got) / want - 1.0).abs();
+            if error.is_nan() || error > TOLERANCE {
+                return Err(Error::Call(format!(
+                    "wrong values in the output: element {at} is {got}, and should be {}",
+                    want as f32
+                )));
+            }
+            largest = largest.max(error);
+        }
+        Ok(largest)
+    }
+
+    /// Decides on the bench whether repeated launches become graphs, if that is due.
+    pub(super) fn try_graphs(&self) {
+        let standing = &self.runtime.submissions.graphs.standing;
+        if *standing.lock() != Standing::TrialIsDue {
+            return;
+        }
+        let Some(mut bench) = self.bench.try_lock() else { return };
+        // What is still queued would disturb the timings.
+        let idle = self.runtime().synchronize();
+        let are_faster = idle.and_then(|()| self.opened(&mut bench)?.are_graphs_faster());
+        self.clear(&mut bench);
+        let are_faster = are_faster.unwrap_or_else(|error| {
+            let reason =
+                format!("the driver's graphs failed their check, so launches stay apart: {error}");
+            self.context(Arc::default()).count_fallback("driver graph", &reason);
+            false
+        });
+        log::info!(
+            "repeated launches {} driver graphs",
+            if are_faster { "become" } else { "do not become" }
+        );
+        let standing = &mut *standing.lock();
+        if *standing == Standing::TrialIsDue {
+            *standing =
+                if are_faster { Standing::InUse(*RUN_LENGTHS.start()) } else { Standing::Off };
+        }
+    }
+
+    /// For the shortest run, where a graph gains least.
+    fn are_graphs_faster(&self) -> Result<bool> {
+        let mut checked = self.check_graph(*RUN_LENGTHS.start(), || ())?;
+        let whole = self.time_replay(&mut checked.graph, Timed::Graph)?;
+        checked.graph.take_apart();
+        let apart = self.time_replay(&mut checked.graph, Timed::Launches)?;
+        log::debug!("a graph takes {whole:?}, and its launches one by one {apart:?}");
+        Ok(whole < apart)
+    }
+
+    /// From the call to the end of its work, at best.
+    fn time_replay(&self, graph: &mut Graph, timed: Timed) -> Result<Duration> {
+        let problem = Pointwise { dtype: DType::F32, len: LEN, activation: ACTIVATION };
+        if let Some(time) = self.scripted(&Problem::Activation(problem), timed) {
+            return Ok(time);
+        }
+        (0..TIMINGS).try_fold(Duration::MAX, |best, _| {
+            let start = Instant::now();
+            graph.replay(&mut self.context(Arc::default()))?;
+            self.runtime().synchronize().map(|()| best.min(start.elapsed()))
+        })
+    }
+}
+
+/// Leaky relus on the vendor's library, or copies where it has none. Also counts the former.
+fn chain(cx: &mut Context, input: &Tensor, launches: usize) -> Result<(Tensor, i32)> {
+    let (mut x, mut activations) = (input.clone(), 0);
+    for _ in 0..launches {
+        if let Some(y) = activation::forward(cx, &x, ACTIVATION)? {
+            (x, activations) = (y, activations + 1);
+        } else {
+            let y = cx.empty(&[LEN], DType::F32)?;
+            copy::copy_into(cx, &x, &y)?;
+            x = y;
+        }
+    }
+    Ok((x, activations))
+}
+
+/// Values of either sign, whose size is between 1 and 2. Each differs from round to round.
+fn values(round: usize) -> Vec<f32> {
+    let size = |at: usize| 1.0 + ((at * 7 + round * 13) % 64) as f32 / 64.0;
+    (0..LEN).map(|at| if (at + round).is_multiple_of(3) { size(at) } else { -size(at) }).collect()
+}
