@@ -8,6 +8,7 @@ macro_rules! pages {
 
 pages! {
     readme: "../README.md",
+    capture: "../docs/capture.md",
     devices: "../docs/devices.md",
     #[cfg(feature = "optim")]
     distributed: "../docs/distributed.md",

@@ -20,6 +20,7 @@ fn mixed_precision_starts_from_the_loss_of_f32() {
     for half in ["bf16", "f16"] {
         let (out, _) = succeeds(train(1).args(["--mixed", half]));
         assert!((first_loss(&out) - plain).abs() < 0.02, "{plain}, and in {half}:\n{out}");
+        assert!(!out.contains("on host") || out.contains("fallbacks: 0"), "{out}");
     }
     let (_, err) = fails(train(1).args(["--mixed=bf16", "--device=flex"]));
     assert!(err.contains("--mixed needs --device miopen"), "{err}");

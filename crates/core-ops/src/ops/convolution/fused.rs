@@ -64,10 +64,10 @@ pub fn fused(
                 || cx.optional_plan(&Problem::FusedConvolution(fusion.clone()))?.is_none() =>
         {
             if dtype == DType::F16 {
-                cx.count_fallback(
-                    "fused convolution",
-                    "a norm folded into f16 weights could overflow",
-                );
+                if cx.device.capabilities().layer_library.is_some() {
+                    let reason = "a norm folded into f16 weights could overflow";
+                    cx.count_fallback("fused convolution", reason);
+                }
                 return Ok(None);
             }
             (fusion.bias, fusion.norm) = (true, None);
