@@ -7,6 +7,7 @@ use burn::nn::{GroupNormConfig, InstanceNormConfig, LayerNormConfig, LstmConfig,
 use burn::optim::{AdamWConfig, GradientsParams};
 use burn::tensor::activation::{log_softmax, silu, softmax};
 use burn::tensor::{DType, Device, FloatDType, Tensor};
+use burn_miopen::amp::autocast;
 use burn_miopen::explain::Explanation;
 use burn_miopen::{explain, stats};
 
@@ -146,10 +147,13 @@ fn adamw_with_clipping_updates_a_hundred_parameters_in_twenty_launches() {
 fn an_lstm_costs_what_its_length_says() {
     let device = private(untuned).autodiff();
     let lstm = LstmConfig::new(8, 8, true).init(&device);
-    let cost = |steps| {
+    let cost = |steps, precision| {
         let x = Source::new(device.clone()).float([16, steps, 8], DType::F32).require_grad();
-        traffic(&explain(&device, || lstm.forward(x, None).0.sum().backward()).unwrap().1) as f64
+        let step = || autocast(precision, || lstm.forward(x, None).0.sum().backward());
+        traffic(&explain(&device, step).unwrap().1) as f64
     };
-    let [_, short, long] = [1, 16, 64].map(cost);
-    assert!(long <= 4.3 * short, "{} times the traffic", long / short);
+    for precision in [DType::F32, BF16] {
+        let [_, short, long] = [1, 16, 64].map(|steps| cost(steps, precision));
+        assert!(long <= 4.3 * short, "{} times the traffic in {precision:?}", long / short);
+    }
 }

@@ -150,6 +150,17 @@ fn a_rank_that_never_comes_is_given_up_on() {
     assert_fails(world(), "joining 2 ranks at 127.0.0.1:");
 }
 
+#[test]
+fn a_late_rank_0_is_waited_for_longer_than_the_library_would() {
+    if !is_child() {
+        return rerun_ranks(0..2, 2, &[]);
+    }
+    if std::env::var("RANK").unwrap() == "0" {
+        sleep(Duration::from_secs(2));
+    }
+    assert_eq!(world().unwrap().size(), 2);
+}
+
 #[derive(Module, Debug)]
 struct Network {
     convolution: Conv2d,

@@ -25,14 +25,14 @@ const PROGRAM: &str = r#"fn main() {
     assert_eq!(sum.into_scalar::<f32>(), 3.0);
 }"#;
 
-/// Both take the last commit. The builds share one folder, so Burn is compiled once for each.
+/// Both take the last commit. They build afresh, since cargo would reuse an earlier package of the same version.
 pub fn check() -> Result<()> {
-    let (builds, scratch) = (target_folder()?.join("package-check"), tempfile::tempdir()?);
+    let (builds, scratch) = (tempfile::tempdir_in(target_folder()?)?, tempfile::tempdir()?);
     let cargo = |arguments: &[&str]| {
         let mut cargo = cargo();
         cargo
             .args(arguments)
-            .env("CARGO_TARGET_DIR", &builds)
+            .env("CARGO_TARGET_DIR", builds.path())
             .env("CARGO_PROFILE_DEV_DEBUG", "false");
         cargo
     };

@@ -106,17 +106,20 @@ pub struct Communicator {
 unsafe impl Send for Communicator {}
 
 impl Communicator {
-    /// Joins the ranks that meet at `NCCL_COMM_ID`, on this thread's current GPU. It waits for all
-    /// of them, however long that takes.
-    pub fn join(library: &Library, rank: usize, size: usize) -> Result<Self> {
+    /// Joins the ranks that meet at `NCCL_COMM_ID`, on this thread's current GPU. Once rank 0
+    /// listens, it waits for all of them. `None` if that has not within the library's minute.
+    pub fn join(library: &Library, rank: usize, size: usize) -> Result<Option<Self>> {
         let (rank, size) = (error::int("the rank", rank)?, error::int("the world's size", size)?);
         let (mut id, mut raw) = (sys::ncclUniqueId::default(), null_mut());
         // SAFETY: the pointers are to locals.
-        unsafe {
+        let joined = unsafe {
             call!(library, ncclGetUniqueId(&mut id))?;
-            call!(library, ncclCommInitRank(&mut raw, size, id, rank))?;
+            call!(library, ncclCommInitRank(&mut raw, size, id, rank))
+        };
+        match joined {
+            Err(Error::Call { status: sys::ncclRemoteError, .. }) if rank > 0 => Ok(None),
+            joined => joined.map(|()| Some(Self { raw, library: library.clone() })),
         }
-        Ok(Self { raw, library: library.clone() })
     }
 
     /// Queues a collective, which every rank has to queue alike.

@@ -2,16 +2,20 @@
 
 use burn::module::{Module, ModuleMapper, ModuleVisitor, Param};
 use burn::nn::attention::generate_autoregressive_mask;
-use burn::nn::conv::{Conv2d, Conv2dConfig, ConvTranspose2d, ConvTranspose2dConfig};
+use burn::nn::conv::{
+    Conv1dConfig, Conv2d, Conv2dConfig, Conv3dConfig, ConvTranspose2d, ConvTranspose2dConfig,
+};
+use burn::nn::pool::AvgPool1dConfig;
 use burn::nn::transformer::{
     TransformerEncoder, TransformerEncoderConfig, TransformerEncoderInput,
 };
 use burn::nn::{
-    BatchNorm, BatchNormConfig, GroupNorm, GroupNormConfig, Linear, LinearConfig, Lstm, LstmConfig,
-    PaddingConfig2d, PositionalEncodingConfig, RotaryEncodingConfig,
+    BatchNorm, BatchNormConfig, EmbeddingConfig, GroupNorm, GroupNormConfig, GruConfig, Linear,
+    LinearConfig, Lstm, LstmConfig, PaddingConfig2d, PositionalEncodingConfig, RmsNormConfig,
+    RotaryEncodingConfig,
 };
 use burn::optim::{GradientsParams, SgdConfig};
-use burn::tensor::activation::{gelu, relu, softmax};
+use burn::tensor::activation::{gelu, relu, silu, softmax, tanh};
 use burn::tensor::module::{adaptive_avg_pool2d, attention};
 use burn::tensor::ops::AttentionModuleOptions;
 use burn::tensor::{DType, Device, Gradients, Tensor};
@@ -161,6 +165,27 @@ fn a_recurrent_network() {
     let build = |device: &Device| LstmConfig::new(4, 8, true).init(device);
     trains(build, |model: &Lstm, source| {
         model.forward(source.float([2, 6, 4], DType::F32), None).0
+    });
+}
+
+#[test]
+fn embeddings_and_layers_of_one_and_three_axes() {
+    let build = |device: &Device| {
+        (
+            EmbeddingConfig::new(9, 4).init(device),
+            Conv1dConfig::new(4, 4, 3).init(device),
+            Conv3dConfig::new([1, 2], [1, 2, 2]).init(device),
+            (GruConfig::new(3, 4, true).init(device), RmsNormConfig::new(4).init(device)),
+        )
+    };
+    trains(build, |(table, line, volume, (gru, norm)), source| {
+        let x = table.forward(source.int([2, 12], DType::I32, 0..9)).swap_dims(1, 2);
+        let x = AvgPool1dConfig::new(2)
+            .with_stride(2)
+            .init()
+            .forward(silu(line.forward(x)))
+            .reshape([2, 1, 1, 5, 4]);
+        norm.forward(gru.forward(tanh(volume.forward(x)).reshape([2, 8, 3]), None))
     });
 }
 

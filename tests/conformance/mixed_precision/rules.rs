@@ -3,7 +3,8 @@
 use std::cell::RefCell;
 
 use burn::tensor::activation::{log_softmax, relu, softmax};
-use burn::tensor::module::linear;
+use burn::tensor::module::{conv2d, linear};
+use burn::tensor::ops::ConvOptions;
 use burn::tensor::{DType, Device, Int, Tensor, TensorData, capture};
 use burn_miopen::amp::autocast;
 use burn_miopen::stats;
@@ -75,6 +76,48 @@ fn norms_softmax_and_losses_have_the_range_of_f32() {
 }
 
 #[test]
+fn a_mask_that_has_the_shape_of_a_bias_keeps_its_range() {
+    for half in HALVES {
+        agree(|source| {
+            let device = source.device.clone();
+            autocast(half, || {
+                let mask = Tensor::<1>::from_floats([0.0, -1e9, f32::MIN], &device);
+                read![linear(
+                    Tensor::<2>::ones([2, 3], &device),
+                    Tensor::eye(3, &device),
+                    Some(mask)
+                )]
+            })
+        });
+    }
+}
+
+#[test]
+fn the_gradients_of_a_weight_that_is_used_many_times_add_up_in_f32() {
+    let device = miopen().autodiff();
+    let (x, weight) =
+        (Tensor::<2>::ones([1, 2], &device), Tensor::ones([2, 2], &device).require_grad());
+    let gradients = autocast(DType::BF16, || {
+        let uses = (0..300).map(|_| x.clone().matmul(weight.clone()).reshape([2]));
+        let sum = uses.reduce(|sum, it| (sum + it).flip([0])).unwrap();
+        assert_eq!(sum.to_data(), TensorData::from([600.0_f32; 2]));
+        sum.sum().backward()
+    });
+    assert_eq!(weight.grad(&gradients).unwrap().into_data(), TensorData::from([[300.0_f32; 2]; 2]));
+}
+
+#[test]
+fn an_operand_of_an_inner_scope_is_still_rounded_outside_it() {
+    let device = private(untuned);
+    let (x, eye) = (Tensor::<2>::full([1, 1], 1.001, &device), || Tensor::eye(1, &device));
+    let products = autocast(DType::BF16, || {
+        [autocast(DType::F32, || x.clone().matmul(eye())), x.clone().matmul(eye())]
+    });
+    assert_eq!(products.map(Tensor::into_scalar::<f32>), [1.001, 1.0]);
+    assert!(stats(&device).fallbacks.iter().any(|it| it.op == "autocast"), "{}", stats(&device));
+}
+
+#[test]
 fn an_inner_scope_of_f32_holds_for_its_gradients_too() {
     agree_with_gradients(|source| {
         let [x, weight] = [(); 2].map(|()| source.variable([4, 4], DType::F32));
@@ -83,8 +126,9 @@ fn an_inner_scope_of_f32_holds_for_its_gradients_too() {
     agree(|source| {
         autocast(DType::BF16, || {
             with_gradients(source, |source| {
-                let [x, weight] = [(); 2].map(|()| source.variable([4, 4], DType::F32));
-                autocast(DType::F32, || linear(x, weight, None))
+                let [x, weight] = [(); 2].map(|()| source.variable([2, 2, 3, 3], DType::F32));
+                let options = ConvOptions::new([1; 2], [1; 2], [1; 2], 1);
+                autocast(DType::F32, || conv2d(x.matmul(weight.clone()), weight, None, options))
             })
         })
     });

@@ -16,19 +16,19 @@ use crate::ir::{Op, WINDOW};
 
 pub(crate) struct Widened {
     pub(crate) half: MiopenTensor,
-    /// Whether it is the product of a linear layer, which its bias may follow.
-    pub(crate) awaits_bias: bool,
+    /// How many half results were added up for it, each time with a rounding.
+    pub(crate) terms: usize,
     /// The latest cast, which its neighbours share.
     cast: Mutex<Weak<Node>>,
 }
 
 impl MiopenTensor {
     /// This half tensor, as one of f32.
-    pub(crate) fn widen(self, awaits_bias: bool) -> Self {
+    pub(crate) fn widen(self, terms: usize) -> Self {
         let Node { executor, queue, name, .. } = *self.node;
         let node = Node::new(name, executor, queue, (self.shape(), DType::F32), State::Widened);
         let wide = Self { node: Arc::new(node) };
-        wide.mark(Origin::Widened(Widened { half: self, awaits_bias, cast: Mutex::default() }));
+        wide.mark(Origin::Widened(Widened { half: self, terms, cast: Mutex::default() }));
         wide
     }
 

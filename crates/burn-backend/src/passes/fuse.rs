@@ -193,8 +193,14 @@ impl Fusion<'_> {
         };
         let maps_alike = |&other: &Id| {
             self.group(other).is_some_and(|it| {
-                let shared = it.maps.iter().filter(|map| own.maps.contains(map));
-                it.folds.is_empty() && shared.count() >= LEAST_SHARED_MAPS
+                let shared = it.maps.iter().filter(|map| own.maps.contains(map)).count();
+                // As a gradient that is summed for a bias, and rounded for a product.
+                let is_cast_of_terms = || {
+                    graph[id].op.is_map(Function::Cast)
+                        && shared > 0
+                        && shared + 1 == own.maps.len()
+                };
+                if it.folds.is_empty() { shared >= LEAST_SHARED_MAPS } else { is_cast_of_terms() }
             })
         };
         let siblings: Vec<_> = (0..id)

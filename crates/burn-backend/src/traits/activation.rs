@@ -28,7 +28,7 @@ impl ActivationOps<Self> for Miopen {
     }
 
     forward! {
-        relu(tensor: Tensor) => map::relu as moving(tensor);
+        relu(tensor: Tensor) => map::relu as following(tensor);
         relu_backward(kept: Tensor, grad: Tensor) => map::relu_backward as following(kept, grad);
         softmax(tensor: Tensor, dim: usize) => softmax::softmax;
         log_softmax(tensor: Tensor, dim: usize) => softmax::log_softmax;

@@ -29,7 +29,7 @@ macro_rules! convolutions {
             grad: Tensor,
             options: ConvOptions<$n>,
         ) -> Tensor {
-            ruled!([product(weight, grad)] convolution::x_backward(&x, weight, grad, &options))
+            ruled!([product_gradient(weight, grad)] convolution::x_backward(&x, weight, grad, &options))
         }
 
         fn $weight_backward(
@@ -38,7 +38,7 @@ macro_rules! convolutions {
             grad: Tensor,
             options: ConvOptions<$n>,
         ) -> Tensor {
-            ruled!([product(x, grad)] convolution::weight_backward(x, &weight, grad, &options))
+            ruled!([product_gradient(x, grad)] convolution::weight_backward(x, &weight, grad, &options))
         }
 
         fn $bias_backward(_x: Tensor, _bias: Tensor, grad: Tensor) -> Tensor {
@@ -61,7 +61,7 @@ macro_rules! transposed_convolutions {
         }
 
         fn $x_backward(weight: Tensor, grad: Tensor, options: ConvTransposeOptions<$n>) -> Tensor {
-            ruled!([product(weight, grad)] convolution::transposed_x_backward(weight, grad, &options))
+            ruled!([product_gradient(weight, grad)] convolution::transposed_x_backward(weight, grad, &options))
         }
 
         fn $weight_backward(
@@ -70,7 +70,7 @@ macro_rules! transposed_convolutions {
             grad: Tensor,
             options: ConvTransposeOptions<$n>,
         ) -> Tensor {
-            ruled!([product(x, grad)] convolution::transposed_weight_backward(x, &weight, grad, &options))
+            ruled!([product_gradient(x, grad)] convolution::transposed_weight_backward(x, &weight, grad, &options))
         }
 
         fn $bias_backward(_x: Tensor, _bias: Tensor, grad: Tensor) -> Tensor {

@@ -23,6 +23,8 @@ type Status = c_int;
 const SYSTEM_ERROR: Status = 2;
 const INVALID_ARGUMENT: Status = 4;
 const REMOTE_ERROR: Status = 6;
+/// To reach rank 0. The real one gives up after a minute.
+const TRIES: usize = 20;
 const PAUSE: Duration = Duration::from_millis(10);
 
 static COMMUNICATORS: Mutex<Handles<Arc<Communicator>>> = Mutex::new(Handles::new());
@@ -46,9 +48,8 @@ struct Communicator {
 impl Communicator {
     fn connect(address: &str, rank: usize, size: usize) -> io::Result<Vec<TcpStream>> {
         if rank > 0 {
-            let retry = || TcpStream::connect(address).inspect_err(|_| thread::sleep(PAUSE)).ok();
-            let mut link =
-                std::iter::repeat_with(retry).flatten().next().expect("it tries for ever");
+            let retry = |_| TcpStream::connect(address).inspect_err(|_| thread::sleep(PAUSE)).ok();
+            let mut link = (0..TRIES).find_map(retry).ok_or(io::ErrorKind::ConnectionRefused)?;
             link.write_all(&rank.to_le_bytes())?;
             return link.read_exact(&mut [0]).map(|()| vec![link]);
         }
@@ -191,7 +192,10 @@ extern "C" fn ncclCommInitRank(out: Out<Handle>, size: c_int, id: Id, rank: c_in
         let out = out.filter(|_| (0..size).contains(&rank)).ok_or(INVALID_ARGUMENT)?;
         let (rank, size, owner) = (rank as usize, size as usize, Ordinal::current());
         let links = Communicator::connect(String::from_utf8_lossy(&id.0).trim(), rank, size);
-        let (links, (status, is_aborted)) = (links.map_err(|_| SYSTEM_ERROR)?, Default::default());
+        let (links, (status, is_aborted)) = (
+            links.map_err(|_| if rank > 0 { REMOTE_ERROR } else { SYSTEM_ERROR })?,
+            Default::default(),
+        );
         links.iter().try_for_each(|it| it.set_nodelay(true)).map_err(|_| SYSTEM_ERROR)?;
         let joined = Arc::new(Communicator { owner, rank, size, links, status, is_aborted });
         out.write(COMMUNICATORS.lock().unwrap().insert(joined));

@@ -23,13 +23,25 @@ use super::view;
 use crate::exec::Contents;
 use crate::{Miopen, MiopenDevice, MiopenTensor};
 
+/// A longer sum of half results goes on in f32, as that of a shared weight's gradients has to.
+const MOST_TERMS: usize = 4;
+
 /// Convolutions, matrix products and attention run in the scope's type.
 pub(crate) fn product<const N: usize>(
     operands: [MiopenTensor; N],
     op: impl FnOnce([MiopenTensor; N]) -> MiopenTensor,
 ) -> MiopenTensor {
     let Some(half) = product_type(&operands) else { return op(operands) };
-    op(operands.map(|it| rounded(it, half))).widen(false)
+    op(operands.map(|it| rounded(it, half))).widen(1)
+}
+
+/// The gradient of a convolution takes its operands as that took them.
+pub(crate) fn product_gradient(
+    operands: [MiopenTensor; 2],
+    op: impl FnOnce([MiopenTensor; 2]) -> MiopenTensor,
+) -> MiopenTensor {
+    let was_whole = operands.iter().any(|it| matches!(scope::recall(it), Some(Taken::Whole)));
+    if was_whole { op(operands) } else { product(operands, op) }
 }
 
 /// [`product`], with a bias.
@@ -51,7 +63,6 @@ pub(crate) fn matmul(lhs: MiopenTensor, rhs: MiopenTensor) -> MiopenTensor {
         let [lhs, rhs] = operands;
         return super::matmul::matmul(lhs, rhs);
     };
-    let is_linear = operands[1].dims().iter().rev().skip(2).all(|&it| it == 1);
     let [(one, lhs), (other, rhs)] = operands.map(|it| (it.identity(), rounded(it, half)));
     let copies = [(one, lhs.identity()), (other, rhs.identity())];
     let product = super::matmul::matmul(lhs, rhs);
@@ -61,7 +72,7 @@ pub(crate) fn matmul(lhs: MiopenTensor, rhs: MiopenTensor) -> MiopenTensor {
             scope::forget(&source);
         }
     }
-    product.widen(is_linear)
+    product.widen(1)
 }
 
 fn product_type(operands: &[MiopenTensor]) -> Option<DType> {
@@ -69,7 +80,7 @@ fn product_type(operands: &[MiopenTensor]) -> Option<DType> {
         if let Some(half) = operands.iter().find(|it| it.widened().is_some()) {
             let reason = "a product outside `autocast` takes a half result from inside, and runs in \
                           f32: call `backward` inside too";
-            half.executor().device.context(Arc::default()).count_fallback("autocast", reason);
+            count_fallback(half, reason);
         }
         return None;
     };
@@ -78,17 +89,22 @@ fn product_type(operands: &[MiopenTensor]) -> Option<DType> {
         return None;
     }
     let may_round = |it: &MiopenTensor| {
-        it.dtype() == DType::F32 && !matches!(scope::recall(it), Some(Taken::Whole))
+        it.dtype() == DType::F32 && !matches!(scope::recall(it), Some(Taken::WholeTransposed))
     };
     operands.iter().all(may_round).then_some(precision)
 }
 
 /// [`narrowed`], once for all the products of a scope.
 fn rounded(tensor: MiopenTensor, half: DType) -> MiopenTensor {
-    if let Some(Taken::Rounded(copy)) = scope::recall(&tensor)
-        && copy.dtype() == half
-    {
-        return copy;
+    match scope::recall(&tensor) {
+        Some(Taken::Rounded(copy)) if copy.dtype() == half => return copy,
+        Some(Taken::Whole) => {
+            let reason = "products in f32 and in a half type share an operand, so the gradients that \
+                          read it are all in f32";
+            count_fallback(&tensor, reason);
+            return narrowed(tensor, half);
+        }
+        _ => {}
     }
     let is_held = tensor.widened().is_none() && Arc::strong_count(&tensor.node) > 1;
     let copy = narrowed(tensor.clone(), half);
@@ -96,6 +112,10 @@ fn rounded(tensor: MiopenTensor, half: DType) -> MiopenTensor {
         scope::remember(&tensor, Taken::Rounded(copy.clone()));
     }
     copy
+}
+
+fn count_fallback(operand: &MiopenTensor, reason: &str) {
+    operand.executor().device.context(Arc::default()).count_fallback("autocast", reason);
 }
 
 fn narrowed(tensor: MiopenTensor, half: DType) -> MiopenTensor {
@@ -114,13 +134,17 @@ fn shared_half(tensors: &[MiopenTensor]) -> Option<DType> {
     tensors.iter().all(|it| it.widened().is_some_and(|it| it.half.dtype() == half)).then_some(half)
 }
 
+fn terms(tensors: &[MiopenTensor]) -> impl Iterator<Item = usize> {
+    tensors.iter().filter_map(|it| it.widened()).map(|it| it.terms)
+}
+
 /// What only moves or picks values is exact in the half type, in a scope or not.
 pub(crate) fn moving<const N: usize, R: Activation>(
     operands: [MiopenTensor; N],
     op: impl FnOnce([MiopenTensor; N]) -> R,
 ) -> R {
-    match shared_half(&operands) {
-        Some(_) => op(operands.map(stored)).into_widened(),
+    match shared_half(&operands).and(terms(&operands).max()) {
+        Some(terms) => op(operands.map(stored)).into_widened(terms),
         None => op(operands),
     }
 }
@@ -133,7 +157,7 @@ pub(crate) fn following<const N: usize, R: Activation>(
 ) -> R {
     let are_f32 = || operands.iter().all(|it| it.dtype() == DType::F32);
     match shared_half(&operands[..1]).filter(|&half| half_type() == Some(half) && are_f32()) {
-        Some(half) => op(operands.map(|it| narrowed(it, half))).into_widened(),
+        Some(half) => op(operands.map(|it| narrowed(it, half))).into_widened(1),
         None => op(operands),
     }
 }
@@ -144,15 +168,17 @@ pub(crate) fn swap_dims(tensor: MiopenTensor, first: usize, second: usize) -> Mi
     let swapped = moving([tensor], |[it]| swap(it));
     match taken {
         Some(Taken::Rounded(copy)) => scope::remember(&swapped, Taken::Rounded(swap(copy))),
-        Some(Taken::Whole) => scope::remember(&swapped, Taken::Whole),
+        Some(Taken::Whole | Taken::WholeTransposed) => {
+            scope::remember(&swapped, Taken::WholeTransposed)
+        }
         None => {}
     }
     swapped
 }
 
 pub(crate) fn cat(tensors: Vec<MiopenTensor>, axis: usize) -> MiopenTensor {
-    match shared_half(&tensors) {
-        Some(_) => view::cat(tensors.into_iter().map(stored).collect(), axis).widen(false),
+    match shared_half(&tensors).and(terms(&tensors).max()) {
+        Some(terms) => view::cat(tensors.into_iter().map(stored).collect(), axis).widen(terms),
         None => view::cat(tensors, axis),
     }
 }
@@ -165,49 +191,49 @@ pub(crate) fn zeros(shape: Shape, device: MiopenDevice, dtype: DType) -> MiopenT
     zeros
 }
 
-/// The gradient of a slice is assigned into zeros, which any type holds.
+/// The gradient of a slice is assigned into zeros, which any type holds. Those of many small slices
+/// have to be in f32 from the start, or their sum would widen all the zeros.
 pub(crate) fn slice_assign(
     mut tensor: MiopenTensor,
     slices: &[Slice],
     value: MiopenTensor,
 ) -> MiopenTensor {
     if let Some(widened) = value.widened()
+        && tensor.shape().num_elements() <= MOST_TERMS * value.shape().num_elements()
         && tensor.has_contents(Contents::Zeros)
         && !tensor.executor().has_graphs()
     {
-        tensor = zeros(tensor.shape(), tensor.device(), widened.half.dtype()).widen(false);
+        tensor = zeros(tensor.shape(), tensor.device(), widened.half.dtype()).widen(0);
     }
     moving([tensor, value], |[tensor, value]| view::slice_assign(tensor, slices, value))
 }
 
-/// Two half results add up to one, and so do a linear layer's product and its bias.
+/// A few half results add up to one. Any f32 operand, even a bias, could be out of the half's range.
 pub(crate) fn add(lhs: MiopenTensor, rhs: MiopenTensor) -> MiopenTensor {
-    let is_bias = lhs.widened().is_some_and(|it| it.awaits_bias)
-        && rhs.dims().iter().rev().skip(1).all(|&it| it == 1);
     let (operands, add) = ([lhs, rhs], |[lhs, rhs]: [_; 2]| binary(Function::Add, lhs, rhs));
-    if is_bias || shared_half(&operands).is_some() {
-        following(operands, add)
-    } else {
-        add(operands)
+    let terms = terms(&operands).sum();
+    match half_type().is_some() && shared_half(&operands) == half_type() && terms <= MOST_TERMS {
+        true => add(operands.map(stored)).widen(terms),
+        false => add(operands),
     }
 }
 
 /// An operation's results, of which one has the type of its input.
 pub(crate) trait Activation {
-    fn into_widened(self) -> Self;
+    fn into_widened(self, terms: usize) -> Self;
 }
 
 impl Activation for MiopenTensor {
-    fn into_widened(self) -> Self {
-        self.widen(false)
+    fn into_widened(self, terms: usize) -> Self {
+        self.widen(terms)
     }
 }
 
 macro_rules! activations {
     ($($results:ident.$field:ident),*) => {$(
         impl Activation for $results<Miopen> {
-            fn into_widened(mut self) -> Self {
-                self.$field = self.$field.widen(false);
+            fn into_widened(mut self, terms: usize) -> Self {
+                self.$field = self.$field.widen(terms);
                 self
             }
         }

@@ -48,6 +48,8 @@ pub(super) enum Taken {
     Rounded(MiopenTensor),
     /// In an inner scope of f32.
     Whole,
+    /// The transpose of such a tensor, as the gradient of a matrix product makes it.
+    WholeTransposed,
 }
 
 #[derive(Default)]

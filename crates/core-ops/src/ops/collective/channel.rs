@@ -9,7 +9,7 @@ use std::sync::Arc;
 use burn_miopen_ffi::rccl::{Call, Communicator, Library};
 
 use super::Membership;
-use super::watchdog::Connection;
+use super::watchdog::{Connection, TICK};
 use crate::base::exit::Visit;
 use crate::hal::{self, DevicePtr, Runtime};
 use crate::runtime::capture::{Gated, planning};
@@ -42,9 +42,14 @@ impl Channel {
         let headers = headers.ok_or_else(|| Error::Call("the GPU has no memory left".into()))?;
         let what = format!("joining {size} ranks at {}", address.as_deref().unwrap_or_default());
         connection.watched(&what, || {
-            let joined = Communicator::join(library, rank, size)?;
-            *connection.communicator.lock() = Some(joined);
-            Ok(())
+            loop {
+                if let Some(joined) = Communicator::join(library, rank, size)? {
+                    *connection.communicator.lock() = Some(joined);
+                    return Ok(());
+                }
+                connection.check()?;
+                std::thread::sleep(TICK);
+            }
         })?;
         Ok(Self { runtime, connection, headers, size })
     }

@@ -46,7 +46,10 @@ impl Gated {
     /// Runs `call` outside any capture. Callers cannot starve one: it holds the context, and they
     /// soon need that.
     pub(super) fn pass<T>(&self, call: impl FnOnce(&dyn Runtime) -> T) -> T {
-        let _passing = (Visit::begin(), self.gate.read_recursive());
+        let _visit = Visit::begin();
+        // Also before the gate, inside which no run could become a graph.
+        self.submissions.drain();
+        let _passing = self.gate.read_recursive();
         self.submissions.drain();
         call(&*self.runtime)
     }
