@@ -5,7 +5,6 @@
 //! only for launches that equal its own in every byte, so nothing that a program does can make it stale.
 
 use std::hash::BuildHasher;
-use std::num::NonZeroUsize;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -21,8 +20,9 @@ use crate::{Device, Result, Settings};
 /// A shorter run saves less than a graph's launch costs. A longer one would keep the device waiting
 /// for its last launch, and one changed address would spoil more.
 pub(crate) const RUN_LENGTHS: RangeInclusive<usize> = 16..=64;
-/// Addresses that come back only after more runs than this are never captured.
-const MOST_RUNS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
+/// A run is forgotten, with its graph, once this many others have been launched without it. So rare
+/// arrangements of addresses are neither captured nor kept.
+const LONGEST_ABSENCE: u64 = 1024;
 const SIGHTINGS: u32 = 3;
 /// How often a template is replayed before the driver's graphs are worth their trial.
 const REPLAYS_BEFORE_TRIAL: u32 = 16;
@@ -43,18 +43,36 @@ enum Known {
     Refused,
 }
 
+struct Runs {
+    /// By the hash of their steps, each with the number of its last launch.
+    known: LruCache<u64, (Known, u64), RandomState>,
+    launched: u64,
+}
+
+impl Runs {
+    fn note(&mut self, hash: u64) -> &mut Known {
+        self.launched += 1;
+        while self.known.peek_lru().is_some_and(|(_, it)| it.1 + LONGEST_ABSENCE < self.launched) {
+            self.known.pop_lru();
+        }
+        let (known, last) = self.known.get_or_insert_mut(hash, || (Known::Sighted(0), 0));
+        *last = self.launched;
+        known
+    }
+}
+
 pub(crate) struct DriverGraphs {
     runtime: Arc<dyn Runtime>,
     gate: Arc<RwLock<()>>,
     pub(crate) standing: Mutex<Standing>,
-    /// By the hash of their steps.
-    runs: Mutex<LruCache<u64, Known, RandomState>>,
+    runs: Mutex<Runs>,
     pub(crate) replays: AtomicU64,
 }
 
 impl DriverGraphs {
     pub(crate) fn new(runtime: Arc<dyn Runtime>, gate: Arc<RwLock<()>>) -> Self {
-        let (standing, runs) = (Standing::Off.into(), crate::lru(MOST_RUNS).into());
+        let known = LruCache::unbounded_with_hasher(RandomState::default());
+        let (standing, runs) = (Standing::Off.into(), Runs { known, launched: 0 }.into());
         Self { runtime, gate, standing, runs, replays: AtomicU64::new(0) }
     }
 
@@ -90,7 +108,7 @@ impl DriverGraphs {
     ) -> Option<Result<()>> {
         let hash = run.clone().fold(0, |hash, step| FixedState::with_seed(hash).hash_one(step));
         let runs = &mut *self.runs.lock();
-        let known = runs.get_or_insert_mut(hash, || Known::Sighted(0));
+        let known = runs.note(hash);
         if let Known::Sighted(times) = known {
             *times = times.saturating_add(1);
             (*times >= SIGHTINGS).then_some(())?;
@@ -127,7 +145,7 @@ impl DriverGraphs {
 
     /// A driver may tie a graph's fills and copies to their allocation, and not only to its address.
     pub(crate) fn forget_all(&self) {
-        self.runs.lock().clear();
+        self.runs.lock().known.clear();
     }
 }
 
