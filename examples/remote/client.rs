@@ -11,8 +11,8 @@ use std::process::ExitCode;
 use std::{env, fs};
 
 use burn::module::Module;
-use burn::remote::RemoteHost;
 use burn::optim::GradientsParams;
+use burn::remote::RemoteHost;
 use burn::tensor::Device;
 use dataset::Dataset;
 use model::Model;
