@@ -92,7 +92,7 @@ impl TrainStep for Model {
 
     fn step(&self, batch: Batch) -> TrainOutput<ClassificationOutput> {
         let output = self.classify(batch);
-        TrainOutput::new(self, output.loss.backward(), output)
+        TrainOutput::new(self, output.loss.backward(), launched(output))
     }
 }
 
@@ -101,6 +101,13 @@ impl InferenceStep for Model {
     type Output = ClassificationOutput;
 
     fn step(&self, batch: Batch) -> ClassificationOutput {
-        self.classify(batch)
+        launched(self.classify(batch))
     }
+}
+
+/// Otherwise the metrics thread launches part of a step whenever it gets there first, and that can
+/// take a kernel of its own.
+fn launched(output: ClassificationOutput) -> ClassificationOutput {
+    output.loss.device().flush().expect("the step's work is launched");
+    output
 }

@@ -137,6 +137,18 @@ fn the_moment_at_which_another_thread_measures_a_step_compiles_nothing() {
 }
 
 #[test]
+fn another_threads_read_runs_only_what_it_needs() {
+    let device = private(untuned);
+    let x = Source::new(device.clone()).float([4, 4], DType::F32);
+    let (earlier, wanted) = (x.clone().matmul(x.clone()), x.clone().exp());
+    let later = (0..60).fold(x.clone().matmul(x), |it, _| it.sin());
+    thread::spawn(|| wanted.into_data()).join().unwrap();
+    assert_eq!(stats(&device).dispatches(), 1);
+    let again = (0..60).fold(earlier, |it, _| it.sin());
+    assert_agrees(&later.into_data(), &again.into_data(), "the rest");
+}
+
+#[test]
 fn an_operand_is_overwritten_only_while_nothing_else_sees_it() {
     same_bits(0.4, |device| {
         let (mut source, mut results) = (Source::new(device.clone()), Vec::new());

@@ -93,7 +93,9 @@ fn has_filter(arguments: &[OsString]) -> bool {
 fn runner(emulator: &Emulator, arch: &str) -> String {
     let variables = emulator.environment(arch).into_iter();
     let variables = variables.map(|(name, value)| format!("{name}={}", value.display()));
-    let words: Vec<_> = ["env".to_owned()].into_iter().chain(variables).collect();
+    // Under a runner, merged doctests share one process and its devices unless they know their binary.
+    let apart = ["sh", "-c", r#"RUSTDOC_DOCTEST_BIN_PATH="$0" exec "$0" "$@""#].map(String::from);
+    let words: Vec<_> = ["env".to_owned()].into_iter().chain(variables).chain(apart).collect();
     format!("target.x86_64-unknown-linux-gnu.runner={words:?}")
 }
 

@@ -18,6 +18,9 @@ pub(super) enum Extent {
     All,
     /// What later operations can no longer fuse with.
     Closed,
+    /// Only the steps that the wanted node needs. Another thread asks at a moment of its own, which
+    /// must not decide where the queue's batches are cut, and so which kernels they have.
+    Wanted,
 }
 
 /// Launches work of `queue`, and in any case `wanted`. A failure stays with the nodes it hits.
@@ -38,20 +41,22 @@ fn run_batch(
     wanted: Option<&Arc<Node>>,
 ) {
     let (device, is_all) = (&executor.device, extent == Extent::All);
-    let cx = &mut device.context(queue.faults.clone());
+    let (is_cut, cx) = (extent != Extent::Wanted, &mut device.context(queue.faults.clone()));
     executor.turns.wait_for_needed(cx, queue, wanted);
-    let (mut listed, end) = queue.take();
-    if is_all || queue.has_parked_enough() {
+    let (mut listed, end) = queue.take(is_cut);
+    if is_all || is_cut && queue.has_parked_enough() {
         listed.splice(..0, queue.take_parked());
     }
-    listed.splice(..0, queue.take_costly(is_all));
+    if is_cut {
+        listed.splice(..0, queue.take_costly(is_all));
+    }
     listed.extend(wanted.cloned());
     if !listed.iter().any(|node| node.is_pending()) {
         return;
     }
 
     let _span = device.span(Track::Model, || format!("batch of {} operations", listed.len()));
-    let mut snapshot = Snapshot::take(cx, queue, listed, end);
+    let mut snapshot = Snapshot::take(cx, queue, listed, end, is_cut);
     if let Some(place) = wanted.filter(|it| it.is_pending()).and_then(|it| snapshot.place_of(it)) {
         snapshot.outline.usages[place].is_wanted = true;
     }
@@ -63,6 +68,7 @@ fn run_batch(
             && !device.settings().plans.deterministic,
         is_capturing: snapshot.queues.iter().any(|it| executor.watch.is_capturing(it)),
         may_wait: !is_all,
+        runs_only_wanted: !is_cut,
     };
     let cached = executor.schedules.lock().of(std::mem::take(&mut snapshot.outline));
     set_aside(executor, queue, &snapshot, &cached.schedule);

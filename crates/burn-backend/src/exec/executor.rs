@@ -118,7 +118,13 @@ impl Executor {
 
     /// Launches a node now. A failure stays with it.
     pub(crate) fn launch(&self, node: &Arc<Node>) {
-        run_queue(self, node.queue, Extent::Closed, Some(node));
+        let is_own = std::ptr::eq(self.queue(), node.queue);
+        run_queue(
+            self,
+            node.queue,
+            if is_own { Extent::Closed } else { Extent::Wanted },
+            Some(node),
+        );
     }
 
     /// Notes a value that the host hands the device, which a captured closure must not vary.
@@ -213,7 +219,7 @@ impl Executor {
     /// Launches a node, and all that is pending on the calling thread's queue.
     fn settle(&self, own: &'static Queue, node: &Arc<Node>) -> Result<Tensor> {
         if !std::ptr::eq(own, node.queue) && node.ready().is_none() {
-            run_queue(self, node.queue, Extent::Closed, Some(node));
+            self.launch(node);
         }
         run_queue(self, own, Extent::All, Some(node));
         node.result().inspect_err(|error| own.forget_failure(error))

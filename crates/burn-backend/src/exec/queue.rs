@@ -111,10 +111,13 @@ impl Queue {
         growth.uploaded_bytes >= MOST_UPLOADED
     }
 
-    /// The queued nodes that are still alive, and the position after the last.
-    pub(super) fn take(&self) -> (Vec<Arc<Node>>, u64) {
+    /// The queued nodes that are still alive, and the position after the last. A cut starts the count
+    /// towards the next batch anew.
+    pub(super) fn take(&self, is_cut: bool) -> (Vec<Arc<Node>>, u64) {
         let mut waiting = self.waiting.lock();
-        waiting.since_batch = Growth::default();
+        if is_cut {
+            waiting.since_batch = Growth::default();
+        }
         let mut alive = Vec::with_capacity(waiting.nodes.len());
         alive.extend(
             waiting

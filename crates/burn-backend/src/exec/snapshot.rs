@@ -29,16 +29,17 @@ pub(super) struct Snapshot {
 }
 
 impl Snapshot {
-    /// The pending ones of the `listed` nodes, each after what it needs. If some of that is parked,
-    /// the rest of the queue's parked work comes along. `end` is the position after its last.
+    /// The pending ones of the `listed` nodes, each after what it needs. If some of that is parked
+    /// and the batch `is_cut`, the rest of the queue's parked work comes along. `end` is the position after its last.
     pub(super) fn take(
         cx: &mut Context,
         queue: &'static Queue,
         mut listed: Vec<Arc<Node>>,
         end: u64,
+        is_cut: bool,
     ) -> Self {
         let mut snapshot = Self::of(cx, queue, &listed, end);
-        if snapshot.meets_parked {
+        if snapshot.meets_parked && is_cut {
             listed.splice(..0, queue.take_parked());
             drop(snapshot);
             snapshot = Self::of(cx, queue, &listed, end);

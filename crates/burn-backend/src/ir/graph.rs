@@ -37,6 +37,8 @@ pub(crate) struct Options {
     pub(crate) is_capturing: bool,
     /// Whether work may wait for a later batch.
     pub(crate) may_wait: bool,
+    /// Whether all of it waits that no wanted value needs.
+    pub(crate) runs_only_wanted: bool,
 }
 
 #[derive(Clone, Debug)]

@@ -20,8 +20,12 @@ pub(super) fn schedule(
     mut stand_ins: Vec<[Id; 2]>,
 ) -> Schedule {
     let mut steps = sort(&graph, steps);
-    let open = steps.split_off(due_count(&graph, &steps));
-    let (steps, parked) = park(&graph, steps, &open);
+    let (steps, parked) = if graph.options.runs_only_wanted {
+        (needed_by_wanted(&graph, steps), Vec::new())
+    } else {
+        let open = steps.split_off(due_count(&graph, &steps));
+        park(&graph, steps, &open)
+    };
     let parked_bytes = parked.iter().map(|it| bytes_read(&graph, it)).sum();
     let nodes = |steps: &[Step]| -> Vec<Id> {
         steps.iter().flat_map(|it| it.work.writes()).filter_map(|id| graph[id].node).collect()
@@ -113,6 +117,19 @@ fn due_count(graph: &Graph, steps: &[Step]) -> usize {
         due = made_up.filter_map(|id| writers[id]).fold(due, usize::min);
     }
     due.max(wanted)
+}
+
+fn needed_by_wanted(graph: &Graph, steps: Vec<Step>) -> Vec<Step> {
+    let mut is_needed: Vec<_> = graph.values.iter().map(|it| it.usage.is_wanted).collect();
+    let mut needed = Vec::new();
+    for step in steps.into_iter().rev() {
+        if step.work.writes().iter().any(|&id| is_needed[id]) {
+            step.work.reads(graph).into_iter().for_each(|id| is_needed[id] = true);
+            needed.push(step);
+        }
+    }
+    needed.reverse();
+    needed
 }
 
 /// The step's kernel, if it may share a launch.
