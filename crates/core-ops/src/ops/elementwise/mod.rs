@@ -159,8 +159,14 @@ pub fn run_into(
 }
 
 /// The neighbours that a thread takes, so that it moves 16 bytes of the narrowest float type.
-pub(super) fn lanes<'t>(cx: &Context, operands: impl Iterator<Item = &'t Tensor>) -> usize {
-    if cx.threads_per_block() == 1 { HOST_LANES } else { vector_lanes(operands) }
+pub(super) fn lanes<'t>(cx: &Context, operands: impl Iterator<Item = &'t Tensor> + Clone) -> usize {
+    /// Of a thread's operands. More would spill its registers, as a recurrent cell of mixed types does.
+    const MOST_BYTES: usize = 512;
+    if cx.threads_per_block() == 1 {
+        return HOST_LANES;
+    }
+    let (lanes, bytes) = (vector_lanes(operands.clone()), operands.map(|it| it.dtype().size()));
+    if lanes > 4 && lanes * bytes.sum::<usize>() > MOST_BYTES { lanes / 2 } else { lanes }
 }
 
 pub(crate) fn vector_lanes<'t>(mut operands: impl Iterator<Item = &'t Tensor>) -> usize {
