@@ -4,7 +4,7 @@ use burn::tensor::DType::F32;
 use burn::tensor::activation::relu;
 use burn::tensor::module::conv2d;
 use burn::tensor::ops::ConvOptions;
-use burn::tensor::{Device, Tensor};
+use burn::tensor::{DType, Device, Tensor};
 use burn_miopen::engine::{Answer, Convolution, Engine, Failure, Planner};
 use burn_miopen::explain::{Explanation, Route};
 use burn_miopen::{DeviceBuilder, Search, Stats, explain, stats};
@@ -142,4 +142,21 @@ fn a_replay_is_one_node() {
     // SAFETY: this backend keeps a graph's memory alive, and has one stream.
     let explanation = explained(&device, || unsafe { graph.replay() }.clone());
     assert_eq!(explanation.nodes().iter().map(|it| it.route).collect::<Vec<_>>(), [Route::Replay]);
+}
+
+#[test]
+fn a_tensor_that_is_only_moved_keeps_its_type() {
+    let device = private(untuned);
+    let mut source = Source::new(device.clone());
+    let (x, rows) = (source.float([4, 8], DType::BF16), source.int([2], DType::I32, 0..4));
+    let (_, explanation) = explain(&device, || {
+        let joined = Tensor::cat(vec![x.clone(); 4], 1).select(0, rows);
+        joined.slice_assign([0..1, 0..8], x.narrow(0, 1, 1))
+    })
+    .unwrap();
+    let types: Vec<_> = explanation.values().iter().map(|it| &it.dtype[..]).collect();
+    assert!(
+        types.len() > 3 && types.iter().all(|it| ["bf16", "i32"].contains(it)),
+        "{explanation}"
+    );
 }

@@ -1,6 +1,5 @@
 //! Evenly spaced integers.
 
-use super::copy::as_bits;
 use crate::codegen::{Source, source};
 use crate::runtime::Launch;
 use crate::{Context, DType, Number, Result, Tensor};
@@ -11,7 +10,7 @@ const ARANGE: Source = source!("arange");
 pub fn arange(cx: &mut Context, first: i64, step: u64, len: usize, dtype: DType) -> Result<Tensor> {
     let result = cx.empty(&[len], dtype)?;
     Launch::new(ARANGE)
-        .output("result", &as_bits(&result))
+        .output("result", &result.as_bits())
         .number("first", Number::integer(first.into(), DType::U64))
         .number("step", Number::integer(step.into(), DType::U64))
         .size("len", len)

@@ -10,17 +10,7 @@ pub fn copy_into(cx: &mut Context, source: &Tensor, target: &Tensor) -> Result<(
         return apply_into(cx, Function::Cast, std::slice::from_ref(source), &[], target);
     }
     // As plain bits, all types of one size share a kernel, and a NaN keeps its payload.
-    apply_into(cx, Function::Cast, &[as_bits(source)], &[], &as_bits(target))
-}
-
-/// The same memory as unsigned integers, for kernels that only move elements.
-pub(crate) fn as_bits(tensor: &Tensor) -> Tensor {
-    tensor.reinterpreted(match tensor.dtype().size() {
-        1 => DType::U8,
-        2 => DType::U16,
-        4 => DType::U32,
-        _ => DType::U64,
-    })
+    apply_into(cx, Function::Cast, &[source.as_bits()], &[], &target.as_bits())
 }
 
 /// Sets every element of a view.

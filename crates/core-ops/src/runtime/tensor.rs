@@ -18,12 +18,19 @@ struct View {
     buffer: Arc<Buffer>,
     layout: Layout,
     dtype: DType,
+    /// What its elements are, where a kernel moves them as bits.
+    meaning: DType,
 }
 
 impl Tensor {
     pub(crate) fn new(buffer: Arc<Buffer>, layout: Layout, dtype: DType) -> Self {
+        Self::checked(View { buffer, layout, dtype, meaning: dtype })
+    }
+
+    fn checked(view: View) -> Self {
+        let View { buffer, layout, dtype, .. } = &view;
         assert!(layout.fits(buffer.bytes() / dtype.size()), "{layout:?} leaves its buffer");
-        Self(Arc::new(View { buffer, layout, dtype }))
+        Self(Arc::new(view))
     }
 
     /// The element type.
@@ -58,7 +65,11 @@ impl Tensor {
 
     /// Another view of the same memory.
     pub fn view(&self, change: impl FnOnce(&Layout) -> Layout) -> Self {
-        Self::new(self.0.buffer.clone(), change(&self.0.layout), self.0.dtype)
+        Self::checked(View {
+            buffer: self.0.buffer.clone(),
+            layout: change(&self.0.layout),
+            ..*self.0
+        })
     }
 
     /// A view under another shape, if one exists.
@@ -73,6 +84,23 @@ impl Tensor {
             return self.clone();
         }
         Self::new(self.0.buffer.clone(), self.0.layout.clone(), dtype)
+    }
+
+    /// Its elements as unsigned integers, so that one kernel moves every type of their size.
+    pub(crate) fn as_bits(&self) -> Self {
+        let dtype = match self.dtype().size() {
+            1 => DType::U8,
+            2 => DType::U16,
+            4 => DType::U32,
+            _ => DType::U64,
+        };
+        let (buffer, layout) = (self.0.buffer.clone(), self.0.layout.clone());
+        Self(Arc::new(View { buffer, layout, dtype, ..*self.0 }))
+    }
+
+    /// The type that it had before [`Self::as_bits`].
+    pub(crate) fn meaning(&self) -> DType {
+        self.0.meaning
     }
 
     /// The address of the element whose indices are all zero.

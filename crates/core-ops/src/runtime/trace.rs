@@ -215,7 +215,8 @@ impl Trace {
 
     fn new_value(&mut self, tensor: &Tensor) -> usize {
         let value = self.values.len();
-        self.values.push(Value { dtype: tensor.dtype().to_string(), shape: tensor.shape().into() });
+        self.values
+            .push(Value { dtype: tensor.meaning().to_string(), shape: tensor.shape().into() });
         self.contents(tensor).value = Some(value);
         value
     }

@@ -1,7 +1,7 @@
 //! Keeping what a mask selects. The size of the result depends on the data, so the caller reads the
 //! last of the [`running_counts`] and passes it on as `count`.
 
-use super::copy::{as_bits, reshape};
+use super::copy::reshape;
 use super::scan::{Scan, scan};
 use crate::codegen::{Source, source};
 use crate::runtime::Launch;
@@ -21,9 +21,9 @@ pub fn mask_select(cx: &mut Context, x: &Tensor, counts: &Tensor, count: usize) 
     let y = cx.empty(&[count], x.dtype())?;
     if !y.is_empty() {
         Launch::new(MASK_SELECT)
-            .walked_input("x", &as_bits(x))
+            .walked_input("x", &x.as_bits())
             .input("counts", counts)
-            .output("y", &as_bits(&y))
+            .output("y", &y.as_bits())
             .size("len", counts.len())
             .run_each(cx, counts.len())?;
     }
@@ -46,7 +46,7 @@ pub fn argwhere(
         Launch::new(ARGWHERE)
             .constant("RANK", extent.len())
             .input("counts", counts)
-            .output("y", &as_bits(&y))
+            .output("y", &y.as_bits())
             .sizes("extent", &extent)
             .size("rank", shape.len())
             .size("len", counts.len())

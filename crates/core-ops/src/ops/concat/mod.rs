@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::copy::{as_bits, copy_into};
+use super::copy::copy_into;
 use super::fused::Preference;
 use crate::codegen::{Source, source};
 use crate::runtime::Launch;
@@ -98,9 +98,9 @@ pub fn place(
             (starts[at], runs[at]) = (first * inner, part.shape()[axis] * inner);
         }
         let tiles = some.iter().map(|(_, part)| part.len().div_ceil(TILE)).max().unwrap_or(0);
-        let bits: Vec<_> = some.iter().map(|(_, part)| as_bits(part)).collect();
+        let bits: Vec<_> = some.iter().map(|(_, part)| part.as_bits()).collect();
         let mut launch = Launch::new(CONCAT);
-        launch.output("result", &as_bits(joined)).array("parts", bits.iter(), MOST_PARTS, false);
+        launch.output("result", &joined.as_bits()).array("parts", bits.iter(), MOST_PARTS, false);
         launch
             .sizes("start", &starts)
             .sizes("run", &runs)

@@ -4,7 +4,7 @@
 use super::Geometry;
 use crate::codegen::{Source, source};
 use crate::hal::{Direction, Format};
-use crate::ops::copy::{self, as_bits};
+use crate::ops::copy;
 use crate::runtime::Launch;
 use crate::{Context, DType, Dims, Layout, Number, Result, Tensor};
 
@@ -74,7 +74,7 @@ impl<'a> Stem<'a> {
         };
         let (taps, lanes) = (moved(&narrow.weight[2..], 1), 16 / image.dtype().size());
         let mut launch = Launch::new(STEM);
-        launch.strided_input("image", &as_bits(image)).output("wide", &as_bits(&result));
+        launch.strided_input("image", &image.as_bits()).output("wide", &result.as_bits());
         launch.constant("CHANNELS", narrow.input[1]).constant("WIDE_CHANNELS", wide.input[1]);
         launch
             .constant("TAP_ROWS", taps[0])

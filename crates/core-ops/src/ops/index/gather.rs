@@ -2,7 +2,6 @@
 
 use super::{HOST_RUN, Indexing, Lookup, bind_runs};
 use crate::codegen::{Source, source};
-use crate::ops::copy::as_bits;
 use crate::runtime::Launch;
 use crate::{Context, Result, Tensor};
 
@@ -30,7 +29,7 @@ pub fn gather(
         _ => 4,
     };
     let mut launch = Launch::new(GATHER);
-    launch.input("source", &as_bits(source)).output("result", &as_bits(&result));
+    launch.input("source", &source.as_bits()).output("result", &result.as_bits());
     lookup.bind(&mut launch).constant("LANES", lanes);
     let layouts = [result.layout(), &lookup.base, &lookup.first_index];
     let runs = bind_runs(&mut launch, layouts, &result.layout().axis_order(), lanes);

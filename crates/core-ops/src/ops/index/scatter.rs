@@ -5,7 +5,7 @@
 
 use super::{HOST_RUN, Indexing, Lookup, bind_runs};
 use crate::codegen::{Source, source};
-use crate::ops::copy::{as_bits, reshape, writable};
+use crate::ops::copy::{reshape, writable};
 use crate::runtime::Launch;
 use crate::{Context, Dims, Result, Tensor};
 
@@ -44,8 +44,8 @@ impl Update {
     /// The tensor as plain bits if its type makes no difference, so that types share a kernel.
     fn operand(self, tensor: &Tensor) -> Tensor {
         match self {
-            Self::Assign => as_bits(tensor),
-            Self::Add | Self::Mul if !tensor.dtype().is_float() => as_bits(tensor),
+            Self::Assign => tensor.as_bits(),
+            Self::Add | Self::Mul if !tensor.dtype().is_float() => tensor.as_bits(),
             _ => tensor.clone(),
         }
     }

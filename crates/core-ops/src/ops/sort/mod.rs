@@ -3,7 +3,6 @@
 //! Blocks sort runs in shared memory, and each further launch merges pairs of runs. Where only the
 //! first elements are wanted, every run is cut to that many, so the merges do little work.
 
-use super::copy::as_bits;
 use crate::codegen::{Source, source};
 use crate::runtime::Launch;
 use crate::{Context, DType, Dims, Layout, Number, Result, Tensor};
@@ -106,7 +105,7 @@ impl Sorter {
         let tiles = (self.lines * line_runs).div_ceil(tile_runs);
         launch
             .constant("TILE", self.sizes.tile)
-            .walked_input("x", &as_bits(x))
+            .walked_input("x", &x.as_bits())
             .size("run_bits", run.ilog2() as usize)
             .size("line_runs", line_runs)
             .size("runs", self.lines * line_runs)
@@ -121,8 +120,8 @@ impl Sorter {
         let chunks = runs.values.shape()[2].div_ceil(self.sizes.chunk);
         let items = self.lines * runs.values.shape()[1] * chunks;
         launch
-            .input("x", &as_bits(&halves.values))
-            .input("earlier", &as_bits(&halves.positions))
+            .input("x", &halves.values.as_bits())
+            .input("earlier", &halves.positions.as_bits())
             .size("run", halves.run)
             .size("line_runs", halves.values.shape()[1])
             .size("held", halves.values.shape()[2])
@@ -150,11 +149,11 @@ impl Sorter {
         let flip = if self.order.descending { !ascending } else { ascending };
         let negative_flip = if self.dtype.is_float() { sign - 1 } else { 0 };
 
-        let bits = as_bits(&values);
+        let bits = values.as_bits();
         let mut launch = Launch::new(source);
         launch
             .output("y", &bits)
-            .output("positions", &as_bits(&positions))
+            .output("positions", &positions.as_bits())
             .number("flip", Number::integer(flip, bits.dtype()))
             .number("negative_flip", Number::integer(negative_flip, bits.dtype()))
             .size("indexed", self.index_dtype.is_some().into())
