@@ -34,6 +34,7 @@ mod profiler;
 mod programs;
 mod quantized;
 mod random;
+mod recurrent;
 mod reduce;
 mod released_api;
 mod repeated;

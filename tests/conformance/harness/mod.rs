@@ -2,6 +2,7 @@
 
 mod compare;
 mod inputs;
+mod modules;
 
 use std::time::Duration;
 
@@ -12,6 +13,7 @@ use burn_miopen_backend::core::tune::{Clock, Timed};
 use burn_miopen_backend::core::{Settings, Winner};
 pub use compare::{assert_agrees, tolerance};
 pub use inputs::{FLOATS, INTS, SPECIALS, Source, View, views};
+pub use modules::gradients_of;
 
 /// The device that tests share.
 pub fn miopen() -> Device {

@@ -1,6 +1,6 @@
 //! Burn's layers under autocast, unchanged.
 
-use burn::module::{Module, ModuleMapper, ModuleVisitor, Param};
+use burn::module::Module;
 use burn::nn::attention::generate_autoregressive_mask;
 use burn::nn::conv::{
     Conv1dConfig, Conv2d, Conv2dConfig, Conv3dConfig, ConvTranspose2d, ConvTranspose2dConfig,
@@ -18,7 +18,7 @@ use burn::optim::{GradientsParams, SgdConfig};
 use burn::tensor::activation::{gelu, relu, silu, softmax, tanh};
 use burn::tensor::module::{adaptive_avg_pool2d, attention};
 use burn::tensor::ops::AttentionModuleOptions;
-use burn::tensor::{DType, Device, Gradients, Tensor};
+use burn::tensor::{DType, Device, Tensor};
 use burn_miopen::amp::autocast;
 use burn_miopen::explain::{Explanation, Node};
 use burn_miopen::{explain, stats};
@@ -29,26 +29,6 @@ use crate::harness::*;
 const WIDTH: usize = 16;
 const LEN: usize = 96;
 
-struct Seeder<'a>(&'a mut Source);
-
-impl ModuleMapper for Seeder<'_> {
-    fn map_float<const D: usize>(&mut self, param: Param<Tensor<D>>) -> Param<Tensor<D>> {
-        let values = self.0.float(param.dims(), DType::F32) / 6.0;
-        Param::from_tensor(if D == 1 { values + 0.5 } else { values }.detach())
-    }
-}
-
-struct Reader<'a>(&'a Gradients, Vec<f64>);
-
-impl ModuleVisitor for Reader<'_> {
-    fn visit_float<const D: usize>(&mut self, param: &Param<Tensor<D>>) {
-        if let Some(gradient) = param.is_require_grad().then(|| param.grad(self.0)).flatten() {
-            assert_eq!(gradient.dtype(), DType::F32);
-            self.1.extend(numbers(&gradient.into_data()));
-        }
-    }
-}
-
 /// The output and all gradients are within eight roundings of Flex's in f32, as whole vectors. Every
 /// product ran in the half type, and no weights of attention were computed.
 fn trains<M: Module, const D: usize>(
@@ -57,7 +37,7 @@ fn trains<M: Module, const D: usize>(
 ) {
     let step = |device: Device, dtype| {
         let mut source = Source::new(device.autodiff());
-        let model = build(&source.device).map(&mut Seeder(&mut source));
+        let model = build(&source.device).map(&mut source);
         move || {
             let (output, gradients) = autocast(dtype, || {
                 let output = forward(&model, &mut source);
@@ -65,9 +45,9 @@ fn trains<M: Module, const D: usize>(
                 (output.clone(), (output * weights).sum().backward())
             });
             assert_eq!(output.dtype(), DType::F32);
-            let mut reader = Reader(&gradients, Vec::new());
-            model.visit(&mut reader);
-            [numbers(&output.into_data()), reader.1]
+            let gradients = gradients_of(&model, &gradients);
+            assert!(gradients.iter().all(|it| it.dtype() == DType::F32));
+            [numbers(&output.into_data()), gradients.iter().flat_map(numbers).collect()]
         }
     };
     let expected = step(Device::flex(), DType::F32)();

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use burn_miopen_core::ops::convolution::fuses_residuals;
 use burn_miopen_core::{DType, Track};
 
+use super::isolation::joins_keep_faults_apart;
 use super::snapshot::Snapshot;
 use super::walk::Walk;
 use super::{Executor, Node, Queue};
@@ -66,11 +67,22 @@ fn run_batch(
             .map(|it| fuses_residuals(device, it)),
         fuses_products: device.capabilities().has_product_epilogues
             && !device.settings().plans.deterministic,
+        joins_products: !device.settings().plans.deterministic,
         is_capturing: snapshot.queues.iter().any(|it| executor.watch.is_capturing(it)),
         may_wait: !is_all,
         runs_only_wanted: !is_cut,
     };
-    let cached = executor.schedules.lock().of(std::mem::take(&mut snapshot.outline));
+    let mut cached = executor.schedules.lock().of(&snapshot.outline);
+    if cached.schedule.has_joins
+        && !joins_keep_faults_apart(&cached.schedule.graph, &snapshot.tensors)
+    {
+        cx.count_fallback(
+            "join",
+            "alike operations stay apart, since bad data could reach only some of them",
+        );
+        snapshot.outline.options.joins_products = false;
+        cached = executor.schedules.lock().of(&snapshot.outline);
+    }
     set_aside(executor, queue, &snapshot, &cached.schedule);
 
     let is_own = snapshot.queues.len() == 1;

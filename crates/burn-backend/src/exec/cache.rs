@@ -36,14 +36,14 @@ impl Schedules {
         }
     }
 
-    pub(super) fn of(&mut self, outline: Outline) -> Arc<Cached> {
-        if let Some(known) = self.known.get(&outline) {
+    pub(super) fn of(&mut self, outline: &Outline) -> Arc<Cached> {
+        if let Some(known) = self.known.get(outline) {
             return known.clone();
         }
         let schedule =
             Arc::new(Cached { schedule: compile(&outline.graph()), repeats: Mutex::default() });
         self.values += outline.len();
-        self.known.push(outline, schedule.clone());
+        self.known.push(outline.clone(), schedule.clone());
         while self.values > self.most_values
             && let Some((evicted, _)) = self.known.pop_lru()
         {

@@ -1,6 +1,6 @@
 //! Running an operation on its own.
 
-use burn_miopen_core::ops::{batch_norm, convolution, copy, index, matmul, reduce};
+use burn_miopen_core::ops::{batch_norm, concat, convolution, copy, index, matmul, reduce};
 use burn_miopen_core::{Context, Number, Result, Tensors};
 use smallvec::smallvec;
 
@@ -39,6 +39,7 @@ pub(super) fn run(
             return Ok([output].into_iter().chain(moments.into_parts()).collect());
         }
         Op::Composite(composite) => vendor::run_composite(cx, composite, inputs, scalars)?,
+        &Op::Join { axis, is_kept } => concat::join(cx, &inputs, axis, is_kept)?,
         Op::Assign(ranges) => copy::slice_assign(cx, inputs.remove(0), ranges, &inputs[0])?,
         Op::Accumulate(ranges) => copy::slice_add(cx, inputs.remove(0), ranges, &inputs[0])?,
         Op::AccumulateWindows(it) => {

@@ -12,6 +12,7 @@ mod dormant;
 mod executor;
 mod explain;
 mod external;
+mod isolation;
 mod node;
 mod origin;
 mod queue;

@@ -24,6 +24,8 @@ pub(super) struct Snapshot {
     pub(super) is_listed: Vec<bool>,
     /// The handles on each node that say nothing of whether it is held.
     known_owners: Vec<usize>,
+    /// The computed operands of products.
+    matrices: SmallVec<[Id; 16]>,
     /// Whether it found parked work that was not asked for.
     meets_parked: bool,
 }
@@ -74,6 +76,7 @@ impl Snapshot {
             numbers: Vec::with_capacity(listed.len()),
             queues: smallvec![queue],
             is_listed: Vec::with_capacity(room),
+            matrices: SmallVec::new(),
             meets_parked: false,
         };
         let mut open = Vec::new();
@@ -115,13 +118,10 @@ impl Snapshot {
             }
             match input.outcome() {
                 None => open.push(input.clone()),
-                Some(Ok(tensor)) => {
-                    // Its node has one, and this is another.
-                    let usage = Usage { is_held: tensor.owners() > 2, ..Usage::default() };
-                    let op = ("input", Op::Input(tensor.buffer_bytes()));
-                    inputs.push(self.outline.push(op, (&[], [].into_iter()), form(input), usage));
-                    self.note(input, Some(tensor));
+                Some(Ok(tensor)) if pending.op == Op::Matmul => {
+                    inputs.push(self.matrix(input, tensor))
                 }
+                Some(Ok(tensor)) => inputs.push(self.input(input, tensor)),
                 Some(Err(error)) => failure = Some(error),
             }
         }
@@ -164,6 +164,34 @@ impl Snapshot {
         });
         self.outline.push((node.name, pending.op.clone()), (&inputs, scalars), form(node), usage);
         self.note(node, None);
+    }
+
+    fn input(&mut self, node: &Arc<Node>, tensor: Tensor) -> Id {
+        // Its node has one, and this is another.
+        let usage = Usage {
+            is_held: tensor.owners() > 2,
+            recurs: tensor.is_joined_weight(),
+            ..Usage::default()
+        };
+        let op = ("input", Op::Input(tensor.buffer_bytes()));
+        let place = self.outline.push(op, (&[], [].into_iter()), form(node), usage);
+        self.note(node, Some(tensor));
+        place
+    }
+
+    /// Autodiff transposes an operand anew for each product. The passes see that it is the same.
+    fn matrix(&mut self, node: &Arc<Node>, tensor: Tensor) -> Id {
+        let is_same = |it: &Tensor| {
+            it.shares_memory_with(&tensor)
+                && (it.layout(), it.dtype()) == (tensor.layout(), tensor.dtype())
+        };
+        let known =
+            self.matrices.iter().find(|&&it| self.tensors[it].as_ref().is_some_and(is_same));
+        known.copied().unwrap_or_else(|| {
+            let place = self.input(node, tensor);
+            self.matrices.push(place);
+            place
+        })
     }
 
     fn usage(&mut self, node: &Node, pending: &Pending) -> Usage {

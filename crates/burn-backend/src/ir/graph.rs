@@ -33,6 +33,8 @@ pub(crate) struct Options {
     pub(crate) fuses_residuals: [bool; 3],
     /// Whether a vendor's product may have an epilogue.
     pub(crate) fuses_products: bool,
+    /// Whether several products may become one.
+    pub(crate) joins_products: bool,
     /// A captured graph must find in memory whatever its user holds.
     pub(crate) is_capturing: bool,
     /// Whether work may wait for a later batch.
@@ -80,6 +82,8 @@ pub(crate) struct Usage {
     pub(crate) was_parked: bool,
     /// Whether it holds positions that are known to be in range.
     pub(crate) is_checked: bool,
+    /// Whether an earlier batch found it to be a recurring weight.
+    pub(crate) recurs: bool,
     /// Zero for the queue that runs the batch. Work of two queues shares no launch.
     pub(crate) queue: u32,
     /// Whether it has to reach memory. The passes decide this and the next.
@@ -168,6 +172,15 @@ impl Graph {
         }
     }
 
+    /// Whether they were recorded closely enough to fuse.
+    pub(crate) fn is_near(&self, one: Id, other: Id) -> bool {
+        self[one].usage.age.abs_diff(self[other].usage.age) <= WINDOW
+    }
+
+    pub(crate) fn has_joins(&self) -> bool {
+        self.values.iter().any(|it| matches!(it.op, Op::Join { .. }))
+    }
+
     /// Whether it can read an input that is not in memory.
     pub(crate) fn reads_inline(&self, id: Id) -> bool {
         self[id].op.is_inlinable() || self.is_fold(id)
@@ -232,6 +245,11 @@ impl Graph {
                             .enumerate()
                             .filter(|(axis, _)| !axes.contains(axis));
                         kept.map(|(_, len)| len).product::<usize>() == value.len()
+                    }
+                    Op::Join { .. } => {
+                        let first = self.operand(id);
+                        first.len() * value.inputs.len() == value.len()
+                            && inputs().all(|it| it.shape == first.shape && it.dtype == value.dtype)
                     }
                     Op::Assign(_) | Op::Accumulate(_) | Op::Scatter(..) => {
                         self.operand(id).shape == value.shape

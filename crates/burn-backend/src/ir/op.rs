@@ -6,7 +6,7 @@ use burn_miopen_core::hal::Geometry;
 use burn_miopen_core::hal::{Direction, MatmulEpilogue, Real};
 use burn_miopen_core::ops::index::{Indexing, Update};
 use burn_miopen_core::ops::reduce::Reduction;
-use burn_miopen_core::{AxisRange, Function, Layout};
+use burn_miopen_core::{AxisRange, DType, Function, Layout};
 
 use super::External;
 
@@ -38,6 +38,12 @@ pub(crate) enum Op {
     Composite(Arc<Composite>),
     /// Along this axis.
     Concat(usize),
+    /// The same for inputs of one shape that are in memory. It may be a view, or a copy that `is_kept`
+    /// until one of them is written.
+    Join {
+        axis: usize,
+        is_kept: bool,
+    },
     /// The first input, with the second in these ranges.
     Assign(Ranges),
     /// The first input, with the second added in these ranges.
@@ -98,6 +104,14 @@ impl Op {
     /// Whether it writes into its first input, if nothing else sees that.
     pub(crate) fn updates_in_place(&self) -> bool {
         matches!(self, Self::Assign(_) | Self::Accumulate(_) | Self::AccumulateWindows(_))
+    }
+
+    /// Whether it could meet bad data, with a result of this type.
+    pub(crate) fn may_fault(&self, dtype: DType) -> bool {
+        match self {
+            Self::Map(function) => function.can_fault(dtype),
+            other => matches!(other, Self::Gather(_) | Self::Scatter(..) | Self::External(_)),
+        }
     }
 
     /// Whether its call hands its scalars to a kernel, and chooses nothing by them.

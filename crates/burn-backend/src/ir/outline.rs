@@ -7,7 +7,7 @@ use burn_miopen_core::DType;
 
 use super::{Graph, Id, Op, Options, Scalar, Usage, Value};
 
-#[derive(Default, PartialEq, Eq)]
+#[derive(Clone, Default, PartialEq, Eq)]
 pub(crate) struct Outline {
     pub(crate) options: Options,
     /// For each value: the extents of its shape, and then its inputs.
@@ -17,7 +17,7 @@ pub(crate) struct Outline {
     scalars: Vec<Scalar>,
 }
 
-#[derive(PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 struct Head {
     op: Op,
     name: Name,
@@ -26,7 +26,7 @@ struct Head {
     counts: [u32; 3],
 }
 
-#[derive(Eq)]
+#[derive(Clone, Eq)]
 struct Name(&'static str);
 
 impl PartialEq for Name {

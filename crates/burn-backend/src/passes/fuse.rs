@@ -10,7 +10,7 @@ use super::lower::{Member, Obstacle, Source, split_all};
 use super::roles::{self, Role};
 use super::schedule::{Kernel, Step, Work};
 use super::{layouts, patterns, precision};
-use crate::ir::{Graph, Id, Ids, Op, WINDOW};
+use crate::ir::{Graph, Id, Ids, Op};
 
 /// Folds along different axes leave one partial result for each line of the axes that they share.
 const SHORTEST_SHARED_LINE: usize = 64;
@@ -179,18 +179,6 @@ impl Fusion<'_> {
         let mut producers: Vec<_> =
             self.reads(id).into_iter().filter(|&it| self.group(it).is_some()).collect();
         producers.sort_unstable();
-        let large = || {
-            own.loads
-                .iter()
-                .filter(|(it, index)| index.is_permutation_of(graph[*it].len()))
-                .map(|it| it.0)
-        };
-        let folds_alike = |&other: &Id| {
-            graph.is_fold(other)
-                && self
-                    .group(other)
-                    .is_some_and(|it| it.loads.iter().any(|load| large().any(|it| it == load.0)))
-        };
         let maps_alike = |&other: &Id| {
             self.group(other).is_some_and(|it| {
                 let shared = it.maps.iter().filter(|map| own.maps.contains(map)).count();
@@ -203,23 +191,35 @@ impl Fusion<'_> {
                 if it.folds.is_empty() { shared >= LEAST_SHARED_MAPS } else { is_cast_of_terms() }
             })
         };
-        let siblings: Vec<_> = (0..id)
-            .rev()
-            .take_while(|&it| is_near(graph, it, id))
-            .filter(|it| {
-                if graph.is_fold(id) {
-                    folds_alike(it)
-                } else {
-                    own.folds.is_empty() && maps_alike(it)
-                }
-            })
-            .collect();
+        let siblings = match graph.is_fold(id) {
+            true => self.folds_alike(id),
+            false => {
+                recent(graph, id).filter(|it| own.folds.is_empty() && maps_alike(it)).collect()
+            }
+        };
+        let is_small = own.space().iter().product::<usize>() <= SMALL_SPACE;
 
         let refusals: Vec<_> =
             producers.iter().rev().filter_map(|&it| self.merge(it, id).err().flatten()).collect();
         siblings.into_iter().for_each(|it| _ = self.merge(it, id));
+        // Where the launch is most of the cost, it is enough that the work before them shares a read.
+        if graph.is_fold(id) && is_small {
+            self.folds_alike(id).into_iter().for_each(|it| _ = self.merge(it, id));
+        }
         let own = self.groups[self.homes[id]].as_mut().expect("it has a group");
         own.refusal = own.refusal.or(refusals.first().copied());
+    }
+
+    /// The recent folds whose groups read a tensor that this one's group reads whole.
+    fn folds_alike(&self, id: Id) -> Vec<Id> {
+        let (graph, own) = (self.source.graph, self.group(id).expect("it has a group"));
+        let reads_whole = |tensor: Id| {
+            own.loads.iter().any(|it| it.0 == tensor && it.1.is_permutation_of(graph[tensor].len()))
+        };
+        let is_alike = |other: &Group| other.loads.iter().any(|load| reads_whole(load.0));
+        recent(graph, id)
+            .filter(|&it| graph.is_fold(it) && self.group(it).is_some_and(is_alike))
+            .collect()
     }
 
     fn merge(&mut self, earlier: Id, later: Id) -> Result<(), Option<&'static str>> {
@@ -228,7 +228,7 @@ impl Fusion<'_> {
             return Ok(());
         }
         let [first, second] = [earlier, later].map(|it| self.group(it).expect("both have groups"));
-        if !is_near(graph, earlier, later) || graph[earlier].usage.queue != graph[later].usage.queue
+        if !graph.is_near(earlier, later) || graph[earlier].usage.queue != graph[later].usage.queue
         {
             return Err(None);
         }
@@ -354,8 +354,9 @@ impl Fusion<'_> {
     }
 }
 
-fn is_near(graph: &Graph, one: Id, other: Id) -> bool {
-    graph[one].usage.age.abs_diff(graph[other].usage.age) <= WINDOW
+/// The values before one that it may fuse with, from the latest back.
+fn recent(graph: &Graph, id: Id) -> impl Iterator<Item = Id> {
+    (0..id).rev().take_while(move |&it| graph.is_near(it, id))
 }
 
 /// The members of both groups in the space of the first, lined up by a value that both touch.

@@ -4,6 +4,7 @@ mod chain;
 mod cone;
 mod fuse;
 mod held;
+mod joins;
 mod layouts;
 mod lower;
 mod order;
@@ -24,9 +25,10 @@ use crate::ir::Graph;
 
 type Pass = fn(&mut Graph);
 
-const REWRITES: [(&str, Pass); 3] = [
+const REWRITES: [(&str, Pass); 4] = [
     ("patterns", patterns::match_all),
     ("simplify", simplify::simplify),
+    ("joins", joins::join_products),
     ("products", products::fuse_epilogues),
 ];
 

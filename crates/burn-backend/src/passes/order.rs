@@ -4,13 +4,16 @@ use burn_miopen_core::Function;
 use burn_miopen_core::ops::fused::MOST_SHARED_ELEMENTS;
 
 use super::schedule::{Kernel, Schedule, Step, Work};
-use crate::ir::{Graph, Id, Op, WINDOW};
+use crate::ir::{Graph, Id, Op, Value, WINDOW};
 
 /// What small kernels may keep alive while they wait for others like them.
 pub(crate) const MOST_WAITING_BYTES: usize = 64 << 20;
 
 /// This many small kernels fill their launches already.
 const ENOUGH_TO_SHARE: usize = 96;
+
+/// The steps that may wait for the sake of later ones. Without a limit, a loop might never start.
+const MOST_HELD_BACK: usize = 64;
 
 /// `recorded` is the graph before any rewrite, with what is needed marked.
 pub(super) fn schedule(
@@ -59,6 +62,7 @@ pub(super) fn schedule(
             .map(|id| (id, recorded[id].usage.is_held))
             .collect(),
         stand_ins,
+        has_joins: graph.has_joins(),
         graph,
     }
 }
@@ -76,9 +80,17 @@ fn last(step: &Step) -> Id {
     step.work.writes().into_iter().max().expect("a step has a result")
 }
 
-/// As near to the order of recording as the dependencies allow.
+/// As near to the order of recording as the dependencies allow. A view of what a pass made up follows
+/// that at once, so that no batch ends between them.
 fn sort(graph: &Graph, mut steps: Vec<Step>) -> Vec<Step> {
-    steps.sort_by_cached_key(last);
+    steps.sort_by_cached_key(|step| match (&step.work, &graph[last(step)]) {
+        (&Work::Call { value, .. }, Value { op: Op::View(_), inputs, .. })
+            if graph[inputs[0]].node.is_none() =>
+        {
+            [inputs[0], value]
+        }
+        _ => [last(step); 2],
+    });
     let (writers, users) = (writers(graph, &steps), graph.users());
     let needs = |step: &Step| -> Vec<usize> {
         let mut values = step.work.reads(graph);
@@ -109,12 +121,12 @@ fn due_count(graph: &Graph, steps: &[Step]) -> usize {
         .map_or(0, |at| at + 1);
     let is_due = |step: &&Step| !graph.options.may_wait || graph[last(step)].usage.age > WINDOW;
     let (mut due, writers) = (steps.iter().take_while(is_due).count(), writers(graph, steps));
-    let mut at = steps.len();
+    let (mut at, least) = (steps.len(), due.saturating_sub(MOST_HELD_BACK));
     while at > due {
         at -= 1;
         let made_up =
             steps[at].work.reads(graph).into_iter().filter(|&id| graph[id].node.is_none());
-        due = made_up.filter_map(|id| writers[id]).fold(due, usize::min);
+        due = made_up.filter_map(|id| writers[id]).filter(|&it| it >= least).fold(due, usize::min);
     }
     due.max(wanted)
 }

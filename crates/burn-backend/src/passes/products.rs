@@ -8,7 +8,7 @@ use burn_miopen_core::ops::reduce::Reduction;
 use burn_miopen_core::{DType, Layout};
 
 use super::chain::Chain;
-use crate::ir::{Graph, Id, Ids, Op, Usage, Value, WINDOW};
+use crate::ir::{Graph, Id, Ids, Op, Usage, Value};
 
 pub(super) fn fuse_epilogues(graph: &mut Graph) {
     if !(graph.options.fuses && graph.options.fuses_products) {
@@ -104,7 +104,7 @@ fn bias_gradient(graph: &mut Graph, id: Id) -> Option<()> {
     let is_sum = |&sum: &Id| {
         let Op::Reduce(Reduction::Sum, axes) = &graph[sum].op else { return false };
         let shape = &graph.operand(sum).shape;
-        graph[sum].usage.age.abs_diff(product.usage.age) <= WINDOW
+        graph.is_near(sum, id)
             && graph[sum].usage.queue == product.usage.queue
             && graph[sum].len() == columns
             && shape.last() == Some(&columns)

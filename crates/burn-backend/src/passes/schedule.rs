@@ -9,6 +9,7 @@ use crate::ir::{Graph, Id, Ids, Op, Scalar};
 pub(crate) struct Schedule {
     /// As the passes left it. Steps refer to its values, and the lists below to recorded nodes.
     pub(crate) graph: Graph,
+    pub(crate) has_joins: bool,
     pub(crate) steps: Vec<Step>,
     /// How often the steps read each value, and whether they write it.
     pub(crate) reads: Vec<u32>,

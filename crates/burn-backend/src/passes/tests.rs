@@ -154,6 +154,44 @@ fn a_product_takes_in_its_bias_only_where_no_kernel_follows() {
 }
 
 #[test]
+fn weight_gradients_are_joined_unless_one_needs_the_total_of_another() {
+    for (is_chained, products) in [(false, 1), (true, 3)] {
+        let mut graph = Recorder::new();
+        (graph.0.options.joins_products, graph.0.options.fuses_products) = (true, true);
+        let (x, mut totals) = (graph.input(&[256, 8]), Vec::new());
+        for _ in 0..3 {
+            let gradient = graph.input(&[8, 128]);
+            let product = graph.add("matmul", Op::Matmul, &[x, gradient], &ROWS);
+            let total = totals.last().copied().filter(|_| is_chained);
+            let total = total.unwrap_or_else(|| graph.input(&ROWS));
+            totals.push(graph.map(Function::Add, &[total, product]));
+        }
+        let steps = steps(&graph.compile(&totals));
+        assert_eq!(steps.iter().filter(|it| *it == "matmul add").count(), products, "{steps:?}");
+    }
+}
+
+#[test]
+fn a_sum_of_products_is_one_only_if_nothing_else_reads_a_term() {
+    for (is_read, products) in [(false, 2), (true, 4)] {
+        let mut graph = Recorder::new();
+        graph.0.options.joins_products = true;
+        let (weights, mut wanted) = ([(); 3].map(|()| graph.input(&[64, 128])), Vec::new());
+        for step in 0..2 {
+            let [first, second, third] = weights.map(|weight| {
+                let gradient = graph.input(&[256, 64]);
+                graph.add("matmul", Op::Matmul, &[gradient, weight], &ROWS)
+            });
+            let partial = graph.map(Function::Add, &[first, second]);
+            wanted.push(graph.map(Function::Add, &[partial, third]));
+            wanted.extend((is_read && step == 0).then_some(second));
+        }
+        let steps = steps(&graph.compile(&wanted));
+        assert_eq!(steps.iter().filter(|it| *it == "matmul").count(), products, "{steps:?}");
+    }
+}
+
+#[test]
 fn producers_are_placed_in_their_concatenation() {
     let mut graph = Recorder::new();
     let (x, y) = (graph.input(&ROWS), graph.input(&ROWS));

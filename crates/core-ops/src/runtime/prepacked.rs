@@ -1,7 +1,7 @@
 //! Copies that are made from weights, such as a repacked or a folded one. A copy is kept with its
 //! first source's buffer, and is used again until one of its sources is written.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
@@ -34,6 +34,8 @@ pub(crate) struct History {
     /// The last launch in the submission queue that writes it.
     ticket: AtomicU64,
     copies: Mutex<Vec<Copy>>,
+    /// Whether it is a part of a joined copy.
+    pub(crate) is_joined_weight: AtomicBool,
 }
 
 /// What a copy is made of and how, apart from its sources' contents.
@@ -96,6 +98,7 @@ impl History {
             self.version.store(if is_captured { VOLATILE } else { UNVERSIONED }, Relaxed);
             if before != UNVERSIONED {
                 self.copies.lock().clear();
+                self.is_joined_weight.store(false, Relaxed);
             }
         }
     }

@@ -135,6 +135,11 @@ impl Tensor {
         self.0.buffer.is_joined.load(Relaxed)
     }
 
+    /// Whether its buffer has been part of a kept [join](crate::ops::concat::join) since it was last written.
+    pub fn is_joined_weight(&self) -> bool {
+        self.0.buffer.history.is_joined_weight.load(Relaxed)
+    }
+
     /// Whether a -0.0 in its memory stands for 0.0, as in the result of a vendor's relu. Products
     /// ignore the sign, and generated kernels and reads clear it.
     pub fn has_unsigned_zeros(&self) -> bool {

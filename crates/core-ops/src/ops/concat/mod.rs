@@ -1,6 +1,10 @@
 //! Joining tensors along an axis.
 
+mod join;
+
 use std::sync::atomic::Ordering::Relaxed;
+
+pub use join::join;
 
 use super::copy::copy_into;
 use super::fused::Preference;
@@ -10,11 +14,12 @@ use crate::{Context, DType, Dims, Layout, Result, Tensor};
 
 const CONCAT: Source = source!("concat");
 
-/// The most parts in a launch, and the most elements of a part that shares one.
+/// The most parts in a launch.
 const MOST_PARTS: usize = 128;
-const SMALL_PART: usize = 1 << 16;
+/// The most elements of a part that shares a launch.
+pub const SMALL_PART: usize = 1 << 16;
 /// Fewer parts are copied one by one.
-const LEAST_PARTS: usize = 4;
+const LEAST_PARTS: usize = 3;
 /// The elements that a block copies.
 const TILE: usize = 1024;
 

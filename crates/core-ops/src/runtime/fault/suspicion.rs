@@ -82,6 +82,19 @@ impl Suspicion {
         }
     }
 
+    /// Whether a value with the one fails exactly if a value with the other does.
+    pub fn has_same_fate(&self, other: &Self) -> bool {
+        let runs = |it: &Self| it.0.as_ref().map(|it| it.runs.clone());
+        self.identity() == other.identity()
+            || match (self.verdict(), other.verdict()) {
+                (Verdict::Sound, Verdict::Sound) | (Verdict::Poisoned(_), Verdict::Poisoned(_)) => {
+                    true
+                }
+                (Verdict::Open, Verdict::Open) => runs(self) == runs(other),
+                _ => false,
+            }
+    }
+
     pub(super) fn verdict(&self) -> Verdict<'_> {
         let Some(launches) = &self.0 else { return Verdict::Sound };
         let Some(faults) = launches.period.get() else { return Verdict::Open };
