@@ -6,7 +6,7 @@ use burn::module::Module;
 use burn::nn::{BiLstmConfig, GruConfig, LstmConfig};
 use burn::optim::{GradientsParams, SgdConfig};
 use burn::tensor::activation::{sigmoid, tanh};
-use burn::tensor::{DType, Device, Int, Tensor, TensorData};
+use burn::tensor::{DType, Device, Distribution, Int, Tensor, TensorData};
 use burn_miopen::amp::autocast;
 use burn_miopen::explain::Explanation;
 use burn_miopen::{Guards, explain, stats};
@@ -278,4 +278,62 @@ fn weights_are_copied_only_if_they_recur_and_the_bits_may_vary() {
         let (_, often) = explain(&device, || gates(&mut source, &weights)).unwrap();
         assert_eq!(has_joined(&often), !is_deterministic);
     }
+}
+
+#[test]
+fn noise_on_each_gate_keeps_no_products_apart() {
+    let device = private(untuned);
+    let mut source = Source::new(device.clone());
+    let weights = [(); 3].map(|()| source.float([WIDTH, WIDTH], DType::F32));
+    let inputs = [(); 2].map(|()| source.float([BATCH, WIDTH], DType::F32));
+    let sum = |x: Tensor<2>| {
+        let noisy = |it| x.random_like(Distribution::Default).matmul(it);
+        weights.clone().map(noisy).into_iter().reduce(|sum, it| sum + it)
+    };
+    let (_, explanation) = explain(&device, || inputs.map(sum)).unwrap();
+    assert!(has_joined(&explanation) && !keeps_products_apart(&device), "{explanation}");
+}
+
+#[test]
+fn a_replay_finds_a_joined_weight_whatever_the_order_of_its_readers() {
+    let device = repeating();
+    agree_on(&device, |source| {
+        let [one, other, p, v] = [(); 4].map(|()| source.float([WIDTH, WIDTH], DType::F32));
+        let mut results = Vec::<TensorData>::new();
+        for _ in 0..10 {
+            let u = tanh(p.clone());
+            let [a, b] = [&one, &other].map(|it| u.clone().matmul(it.clone()));
+            let y = u * v.clone().matmul(one.clone()) + v.clone().matmul(other.clone());
+            source.device.sync().unwrap();
+            results.extend([a, b, y].map(Tensor::into_data));
+        }
+        results
+    });
+    assert!(stats(&device).repeated_dispatches > 0);
+}
+
+#[test]
+fn a_joined_sum_of_half_products_can_be_broadcast() {
+    agree(|source| {
+        let mut draw = |shape| source.float_with(shape, DType::BF16, |it| (it * 4.0).floor());
+        let pairs = [(); 3].map(|()| (draw([1, 8]), draw([8, 8])));
+        let rows = source.float([BATCH, 8], DType::F32);
+        let sum = || {
+            let products = pairs.clone().map(|(x, weight)| x.matmul(weight).cast(DType::F32));
+            products.into_iter().reduce(|sum, it| sum + it).unwrap() + rows.clone()
+        };
+        vec![(sum() * sum()).into_data()]
+    });
+}
+
+#[test]
+fn a_residual_is_not_copied_to_join_products() {
+    let device = private(untuned);
+    let mut source = Source::new(device.clone());
+    let mut draw = || source.float([WIDTH, WIDTH], DType::F32);
+    let (x, branches) = (draw(), [(); 3].map(|()| [draw(), draw()]));
+    let branch = |[residual, weight]: [Tensor<2>; 2]| residual + x.clone().matmul(weight);
+    let (_, explanation) = explain(&device, || branches.clone().map(branch).map(tanh)).unwrap();
+    let products = explanation.nodes().iter().filter(|it| it.name.contains("matmul"));
+    assert_eq!(products.count(), 3, "{explanation}");
 }

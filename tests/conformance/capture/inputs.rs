@@ -2,7 +2,7 @@
 
 use burn::module::{Module, ModuleMapper, Param};
 use burn::nn::conv::{Conv2d, Conv2dConfig};
-use burn::nn::{BatchNorm, BatchNormConfig, Linear, LinearConfig};
+use burn::nn::{BatchNorm, BatchNormConfig, Linear, LinearConfig, LstmConfig};
 use burn::tensor::DType;
 use burn::tensor::activation::relu;
 use burn_miopen_backend::core::{AllocatorMode, Guards};
@@ -218,4 +218,46 @@ fn an_input_that_was_replaced_gives_its_new_values_or_an_error() {
     let mut graph = hardware(&device, || input.borrow().clone() * 10.0);
     refresh(&input, floats([3.0, 4.0], &device));
     assert!(panic_text(|| _ = replay(&mut graph)).contains("repeats its elements"));
+}
+
+#[test]
+fn a_graph_keeps_one_copy_of_a_weight_however_often_it_reads_it() {
+    const WIDTH: usize = 128;
+    let device = private(untuned);
+    agree_on(&device, |source| {
+        let device = source.device.clone();
+        let lstm =
+            RefCell::new(Some(LstmConfig::new(WIDTH, WIDTH, true).init(&device).map(source)));
+        let x = source.float([1, 40, WIDTH], DType::F32) / 8.0;
+        let forward = || lstm.borrow().as_ref().unwrap().forward(x.clone(), None).0;
+        let mut graph = hardware(&device, forward);
+        let first = replay(&mut graph).to_data();
+        lstm.replace(lstm.take().map(|it| it.map(&mut Refresher(source))));
+        vec![first, replay(&mut graph).to_data()]
+    });
+    let (peak, weights) = (burn_miopen::peak_memory(&device), 8 * WIDTH * WIDTH * size_of::<f32>());
+    assert!(peak < 8 * weights, "{peak} bytes, for weights of {weights}");
+}
+
+#[test]
+fn weights_that_a_graph_writes_are_not_joined() {
+    let device = private(untuned);
+    agree_on(&device, |source| {
+        let weights = [(); 2].map(|()| RefCell::new(source.float([8, 8], DType::F32)));
+        let inputs = [(); 3].map(|()| source.float([2, 8], DType::F32));
+        let halve = |weight: &RefCell<Tensor<2>>| {
+            let half = weight.borrow().clone() / 2;
+            refresh(weight, half);
+        };
+        let mut graph = hardware(&source.device, || weights.iter().for_each(halve));
+        replay(&mut graph);
+        let [one, other] = weights.each_ref().map(|it| it.borrow().clone());
+        let gated = |x: Tensor<2>| x.clone().matmul(one.clone()) * x.matmul(other.clone());
+        vec![Tensor::cat(inputs.map(gated).into(), 0).into_data()]
+    });
+    let counted = stats(&device);
+    assert!(
+        counted.fallbacks.iter().any(|it| it.reason.contains("writes these weights")),
+        "{counted}"
+    );
 }

@@ -6,10 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use burn_miopen_core::ops::convolution::fuses_residuals;
 use burn_miopen_core::{DType, Track};
 
-use super::isolation::joins_keep_faults_apart;
 use super::snapshot::Snapshot;
 use super::walk::Walk;
-use super::{Executor, Node, Queue};
+use super::{Executor, Node, Queue, joins};
 use crate::ir::Options;
 use crate::passes::Schedule;
 
@@ -74,12 +73,9 @@ fn run_batch(
     };
     let mut cached = executor.schedules.lock().of(&snapshot.outline);
     if cached.schedule.has_joins
-        && !joins_keep_faults_apart(&cached.schedule.graph, &snapshot.tensors)
+        && let Some(reason) = joins::obstacle(&cached.schedule.graph, &snapshot.tensors)
     {
-        cx.count_fallback(
-            "join",
-            "alike operations stay apart, since bad data could reach only some of them",
-        );
+        cx.count_fallback("join", reason);
         snapshot.outline.options.joins_products = false;
         cached = executor.schedules.lock().of(&snapshot.outline);
     }

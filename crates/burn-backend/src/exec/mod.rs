@@ -12,7 +12,7 @@ mod dormant;
 mod executor;
 mod explain;
 mod external;
-mod isolation;
+mod joins;
 mod node;
 mod origin;
 mod queue;

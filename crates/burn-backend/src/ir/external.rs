@@ -83,6 +83,10 @@ pub(crate) enum External {
 }
 
 impl External {
+    pub(super) fn may_fault(&self) -> bool {
+        matches!(self, Self::MaxPoolGradient { .. } | Self::Ctc { .. } | Self::CtcGradient { .. })
+    }
+
     pub(super) fn has_parts(&self) -> bool {
         use External::*;
         matches!(

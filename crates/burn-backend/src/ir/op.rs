@@ -110,7 +110,8 @@ impl Op {
     pub(crate) fn may_fault(&self, dtype: DType) -> bool {
         match self {
             Self::Map(function) => function.can_fault(dtype),
-            other => matches!(other, Self::Gather(_) | Self::Scatter(..) | Self::External(_)),
+            Self::External(external) => external.may_fault(),
+            other => matches!(other, Self::Gather(_) | Self::Scatter(..)),
         }
     }
 

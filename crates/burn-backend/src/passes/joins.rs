@@ -147,7 +147,9 @@ struct Accumulation {
 impl Accumulation {
     fn of(graph: &Graph, users: &[Ids], sum: Id) -> Option<Self> {
         let &[one, other] = &graph[sum].inputs[..] else { return None };
-        (adds_to(graph, sum, sum) && !graph[sum].usage.is_kept).then_some(())?;
+        // The totals are copied together once, which only later terms make up for.
+        let only_grows = users[sum].iter().all(|&user| adds_to(graph, user, sum));
+        (adds_to(graph, sum, sum) && only_grows && !graph[sum].usage.is_kept).then_some(())?;
         [(other, one), (one, other)].into_iter().find_map(|(term, total)| {
             let product = product_behind(graph, users, term, sum)?;
             let fits = form(graph, total) == form(graph, sum)
@@ -301,7 +303,10 @@ fn adds_to(graph: &Graph, id: Id, sum: Id) -> bool {
 }
 
 fn is_private(graph: &Graph, users: &[Ids], id: Id) -> bool {
-    users[id].len() == 1 && !graph[id].usage.is_needed && !graph[id].usage.is_kept
+    // What a rule has just added is not listed.
+    users.get(id).is_some_and(|it| it.len() == 1)
+        && !graph[id].usage.is_needed
+        && !graph[id].usage.is_kept
 }
 
 fn share_their_input(graph: &Graph, one: Id, other: Id) -> bool {

@@ -84,6 +84,10 @@ impl History {
         Some(self.version.load(Relaxed)).filter(|&version| version != VOLATILE)
     }
 
+    pub(crate) fn is_volatile(&self) -> bool {
+        self.version.load(Relaxed) == VOLATILE
+    }
+
     pub(crate) fn ticket(&self) -> u64 {
         self.ticket.load(Relaxed)
     }
@@ -133,10 +137,6 @@ impl Context<'_> {
             self.note_variation(Variation::Lasting);
             return allocate(self).and_then(|targets| make(self, targets));
         };
-        if self.is_capturing() {
-            let targets = self.uncaptured(allocate)?;
-            return self.capture_as_refresh(sources, |cx| make(cx, targets));
-        }
 
         // Two views of the same elements may differ in the strides of their unit axes.
         let form = |source: &&Tensor| {
@@ -148,6 +148,13 @@ impl Context<'_> {
             sources: sources.iter().map(form).collect(),
             first_target: targets[0].clone(),
         };
+        if self.is_capturing() {
+            if let Some(found) = self.captured_copy(&lookup, sources) {
+                return Ok(found);
+            }
+            let targets = self.uncaptured(allocate)?;
+            return self.capture_as_refresh(lookup, sources, |cx| make(cx, targets));
+        }
         let buffers: SmallVec<[_; 8]> = sources.iter().map(|it| &**it.buffer()).collect();
         let is_sound = |found: &Tensors| {
             !found.iter().any(|it| self.device.runtime.submissions.has_poisoned(it.buffer()))

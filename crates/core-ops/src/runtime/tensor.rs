@@ -140,6 +140,11 @@ impl Tensor {
         self.0.buffer.history.is_joined_weight.load(Relaxed)
     }
 
+    /// Whether a graph's replay may write its buffer, so that no copy of it can be kept.
+    pub fn is_volatile(&self) -> bool {
+        self.0.buffer.history.is_volatile()
+    }
+
     /// Whether a -0.0 in its memory stands for 0.0, as in the result of a vendor's relu. Products
     /// ignore the sign, and generated kernels and reads clear it.
     pub fn has_unsigned_zeros(&self) -> bool {

@@ -5,13 +5,15 @@ use std::sync::{Arc, Weak};
 
 use super::Step;
 use crate::runtime::memory::Buffer;
+use crate::runtime::prepacked::Lookup;
 use crate::{Context, Result, Tensor, Tensors};
 
 pub(super) struct Refresh {
+    lookup: Lookup,
     steps: Vec<Step>,
     sources: Vec<(Weak<Buffer>, Contents)>,
     /// Stay shared, so that nothing else writes them.
-    _targets: Tensors,
+    targets: Tensors,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -32,6 +34,13 @@ impl Contents {
 }
 
 impl Refresh {
+    /// A version names one buffer's contents, so this compares the buffers too.
+    fn makes(&self, lookup: &Lookup, sources: &[&Tensor]) -> bool {
+        let versions =
+            sources.iter().map(|it| it.buffer().history.version().map(Contents::Versioned));
+        self.sources.iter().map(|it| Some(it.1)).eq(versions) && self.lookup == *lookup
+    }
+
     /// # Safety
     /// As for [`Step::queue`].
     pub(super) unsafe fn queue_if_stale(&mut self) -> Result<()> {
@@ -48,10 +57,18 @@ impl Refresh {
 }
 
 impl Context<'_> {
+    /// The copy that the capture in progress has made of these sources, if it has one.
+    pub(crate) fn captured_copy(&self, lookup: &Lookup, sources: &[&Tensor]) -> Option<Tensors> {
+        self.recording.as_ref()?.write(|tape| {
+            tape.refreshes.iter().find(|it| it.makes(lookup, sources)).map(|it| it.targets.clone())
+        })?
+    }
+
     /// Captures `make` as a refresh. No graph has written a source so far, and the tensors that
     /// `make` fills lie outside this one's pool.
     pub(crate) fn capture_as_refresh(
         &mut self,
+        lookup: Lookup,
         sources: &[&Tensor],
         make: impl FnOnce(&mut Context) -> Result<Tensors>,
     ) -> Result<Tensors> {
@@ -66,7 +83,7 @@ impl Context<'_> {
             let (steps, sources) =
                 (tape.steps.split_off(first), sources.iter().map(watch).collect());
             targets.iter().for_each(|it| tape.memory.note_copy(it.buffer()));
-            tape.refreshes.push(Refresh { steps, sources, _targets: targets.clone() });
+            tape.refreshes.push(Refresh { lookup, steps, sources, targets: targets.clone() });
         });
         Ok(targets)
     }

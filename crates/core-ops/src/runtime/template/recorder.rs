@@ -82,8 +82,14 @@ impl Recorder {
             inputs.iter().any(|it| it.slot == slot).then_some(slot)
         };
         let sources = sources.iter().map(input_slot).collect::<Option<_>>()?;
-        let targets = targets.iter().map(|it| self.add_slot(it.buffer(), false)).collect();
-        self.template.prepacked.push((lookup, sources, targets));
+        let slot = |target: &Tensor| match self.slots.get(&target.buffer_serial()) {
+            Some(&slot) => slot,
+            None => self.add_slot(target.buffer(), false),
+        };
+        let copy = (lookup, sources, targets.iter().map(slot).collect());
+        if !self.template.prepacked.contains(&copy) {
+            self.template.prepacked.push(copy);
+        }
         Some(())
     }
 

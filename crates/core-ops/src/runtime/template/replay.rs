@@ -41,7 +41,9 @@ impl Template {
             let targets = lookup.find(&sources)?;
             drop(sources);
             for (&slot, target) in slots.iter().zip(targets) {
-                replay.buffers[slot] = Some(target.buffer().clone());
+                // The copy may be an input too, if an earlier step looked it up.
+                let bound = replay.buffers[slot].get_or_insert_with(|| target.buffer().clone());
+                Arc::ptr_eq(bound, target.buffer()).then_some(())?;
             }
         }
         Some(replay)

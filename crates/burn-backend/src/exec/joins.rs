@@ -1,11 +1,24 @@
-//! Joined tensors share a buffer, and so would fail together. That is right only if they would anyway.
+//! Whether a schedule's joins suit the tensors that it is about to run on, which no pass sees.
 
 use burn_miopen_core::{Suspicion, Tensor};
 
 use crate::ir::{Graph, Id, Op};
 
-/// Whether the same bad data would reach all parts of each join. `tensors` are those of the nodes.
-pub(super) fn joins_keep_faults_apart(graph: &Graph, tensors: &[Option<Tensor>]) -> bool {
+/// Why the batch has to run without its joins. `tensors` are those of the nodes.
+pub(super) fn obstacle(graph: &Graph, tensors: &[Option<Tensor>]) -> Option<&'static str> {
+    if !parts_share_their_faults(graph, tensors) {
+        return Some("alike operations stay apart, since bad data could reach only some of them");
+    }
+    let kept = graph.values.iter().filter(|it| matches!(it.op, Op::Join { is_kept: true, .. }));
+    let mut weights =
+        kept.flat_map(|it| &it.inputs).filter_map(|&it| tensors[graph[it].node?].as_ref());
+    weights
+        .any(Tensor::is_volatile)
+        .then_some("a captured graph writes these weights, so no joined copy of them stays current")
+}
+
+/// Joined tensors share a buffer, and so fail together. That is right only if they would anyway.
+fn parts_share_their_faults(graph: &Graph, tensors: &[Option<Tensor>]) -> bool {
     // For each value: what it inherits from the inputs, and a bit for each step that may fault.
     let mut exposures = Vec::<(Suspicion, u128)>::with_capacity(graph.values.len());
     let mut bits = (0..u128::BITS).map(|it| 1 << it);
