@@ -121,8 +121,12 @@ impl World {
 
     /// Returns once every rank has called it, and finished its thread's work on its device.
     pub fn barrier(&self) -> Result<(), Error> {
+        self.meet(" for a barrier")
+    }
+
+    fn meet(&self, purpose: &str) -> Result<(), Error> {
         let nothing = Tensor::<1>::zeros([0], &self.device());
-        self.run(" for a barrier", Collective::AllGather, nothing).map(drop)
+        self.run(purpose, Collective::AllGather, nothing).map(drop)
     }
 
     fn run<const D: usize, K: Basic>(

@@ -24,8 +24,7 @@ impl World {
         let module = module.map(&mut mapper);
         mapper.failure.map_or(Ok(()), Err)?;
         // Or a rank whose module has more parameters would wait here alone.
-        let nothing = Tensor::<1>::zeros([0], &self.device());
-        self.run(" for the end of a module", Collective::AllGather, nothing).map(|_| module)
+        self.meet(" for the end of a module").map(|()| module)
     }
 
     /// The gradients of the loss that `forward` computes, averaged over the ranks. They are sent while

@@ -11,7 +11,7 @@ use burn_miopen_core::ops::collective::{
 };
 use burn_miopen_core::{Error, Result, Settings, hal};
 
-use super::{autocast, view};
+use super::{data, view};
 use crate::{MiopenDevice, MiopenTensor};
 
 /// A bucket is sent when it has this much, as in PyTorch.
@@ -158,16 +158,20 @@ impl Buckets {
         for (place, part) in &parts {
             contents.write(format!("{place}{:?}", part.dims()).as_bytes());
         }
+        let first = parts
+            .first()
+            .map(|(place, part)| format!(" from parameter {place} {:?} on", part.dims()));
         let purpose = format!(
-            " for {} gradients whose places and shapes hash to {:x}{remark}",
+            " for {} gradients{}, whose places and shapes hash to {:x}{remark}",
             parts.len(),
+            first.unwrap_or_default(),
             contents.finish()
         );
         let flat = |(_, part): &(usize, MiopenTensor)| {
             view::reshape(part.clone().computable(), [part.shape().num_elements()])
         };
         let bucket = match parts.is_empty() {
-            true => autocast::zeros([0].into(), self.ranks.device, DType::F32),
+            true => data::empty([0].into(), self.ranks.device, DType::F32),
             false => view::cat(parts.iter().map(flat).collect(), 0),
         };
         let group = self.ranks.group.as_ref().expect("a world of one averages nothing");
