@@ -1,10 +1,10 @@
 //! Burn's `MultiHeadAttention`.
 
-use burn::module::{Module, ModuleMapper, ModuleVisitor, Param};
+use burn::module::{Module, ModuleMapper, Param};
 use burn::nn::attention::{
     MhaInput, MhaOutput, MultiHeadAttention, MultiHeadAttentionConfig, generate_autoregressive_mask,
 };
-use burn::tensor::{DType, Device, Gradients, Int, Tensor, TensorData};
+use burn::tensor::{DType, Device, Int, Tensor, TensorData};
 use burn_miopen::{explain, stats};
 
 use super::assert_flash;
@@ -17,15 +17,6 @@ struct Seeder<'a>(&'a mut Source);
 impl ModuleMapper for Seeder<'_> {
     fn map_float<const D: usize>(&mut self, param: Param<Tensor<D>>) -> Param<Tensor<D>> {
         Param::from_tensor(self.0.float(param.dims(), DType::F32).div_scalar(3.0).detach())
-    }
-}
-
-/// Those of the weights. A bias of the keys has none but for rounding.
-struct Reader<'a>(&'a Gradients, Vec<TensorData>);
-
-impl ModuleVisitor for Reader<'_> {
-    fn visit_float<const D: usize>(&mut self, param: &Param<Tensor<D>>) {
-        self.1.extend((D == 2).then(|| param.grad(self.0).unwrap().into_data()));
     }
 }
 
@@ -57,9 +48,11 @@ fn train(
     source.device.seed(3);
     let output = output(layer.forward(input));
     let gradients = (output.clone() * source.float(output.dims(), DType::F32)).sum().backward();
-    let mut reader = Reader(&gradients, vec![output.into_data()]);
-    layer.visit(&mut reader);
-    reader.1
+    let (output, mut gradients) = (output.into_data(), gradients_of(&layer, &gradients));
+    // Those of the weights. A bias of the keys has none but for rounding.
+    gradients.retain(|it| it.rank() == 2);
+    assert_eq!(gradients.len(), 4);
+    [output].into_iter().chain(gradients).collect()
 }
 
 #[test]
