@@ -149,7 +149,7 @@ impl Context<'_> {
             first_target: targets[0].clone(),
         };
         if self.is_capturing() {
-            if let Some(found) = self.captured_copy(&lookup, sources) {
+            if let Some(found) = self.captured_copy(&lookup, &versions) {
                 return Ok(found);
             }
             let targets = self.uncaptured(allocate)?;

@@ -35,10 +35,9 @@ impl Contents {
 
 impl Refresh {
     /// A version names one buffer's contents, so this compares the buffers too.
-    fn makes(&self, lookup: &Lookup, sources: &[&Tensor]) -> bool {
-        let versions =
-            sources.iter().map(|it| it.buffer().history.version().map(Contents::Versioned));
-        self.sources.iter().map(|it| Some(it.1)).eq(versions) && self.lookup == *lookup
+    fn makes(&self, lookup: &Lookup, versions: &[u64]) -> bool {
+        let contents = versions.iter().copied().map(Contents::Versioned);
+        self.sources.iter().map(|it| it.1).eq(contents) && self.lookup == *lookup
     }
 
     /// # Safety
@@ -57,10 +56,10 @@ impl Refresh {
 }
 
 impl Context<'_> {
-    /// The copy that the capture in progress has made of these sources, if it has one.
-    pub(crate) fn captured_copy(&self, lookup: &Lookup, sources: &[&Tensor]) -> Option<Tensors> {
+    /// The copy that the capture in progress has made of sources with these versions, if it has one.
+    pub(crate) fn captured_copy(&self, lookup: &Lookup, versions: &[u64]) -> Option<Tensors> {
         self.recording.as_ref()?.write(|tape| {
-            tape.refreshes.iter().find(|it| it.makes(lookup, sources)).map(|it| it.targets.clone())
+            tape.refreshes.iter().find(|it| it.makes(lookup, versions)).map(|it| it.targets.clone())
         })?
     }
 
