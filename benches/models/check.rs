@@ -43,7 +43,7 @@ pub fn check(model: &Model, case: (Task, usize), dtype: DType) {
 
 /// What a first step computes, each with its name.
 fn results(workload: Workload) -> Vec<(&'static str, Vec<f32>)> {
-    let Workload { network, optimizer, images, truth, precision } = workload;
+    let Workload { network, optimizer, images, truth, precision, .. } = workload;
     let network = network.expect("no step is in progress");
     let results = match optimizer {
         Some(_) => autocast(precision, || trained(network, images, &truth)),

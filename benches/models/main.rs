@@ -18,9 +18,6 @@ const DTYPES: [(&str, DType); 3] =
 const BATCHES: [&str; 5] = ["1", "4", "8", "16", "64"];
 const WARM_UP_STEPS: usize = 7;
 const ROUNDS: usize = 7;
-const STEPS_PER_ROUND: usize = 5;
-/// Turns the seconds of a round into the milliseconds of a step.
-const MS_PER_STEP: f64 = 1e3 / STEPS_PER_ROUND as f64;
 const LONGEST_TUNING: Duration = Duration::from_secs(3600);
 
 fn main() {
@@ -29,7 +26,7 @@ fn main() {
         arg.value_parser(all.to_vec()).default_values(default)
     };
     let switch = |name: &'static str| Arg::new(name).long(name).action(ArgAction::SetTrue);
-    let (models, tasks) = (MODELS.map(|it| it.name), ["train", "infer", "backward"]);
+    let (models, tasks) = (MODELS.map(|it| it.name), Task::NAMES);
     let arguments = Command::new("models")
         .arg(list("models", &models, &models))
         .arg(list("tasks", &tasks, &tasks))
@@ -39,6 +36,7 @@ fn main() {
         .arg(switch("unchecked").help("Skip the comparison with fusion off"))
         .arg(switch("endure").help("Time nothing, and check that memory is flat over 10,000 steps"))
         .arg(switch("explain").help("Print the launches of one more step"))
+        .arg(switch("profile").help("Print the device's time by kernel in one more step"))
         .arg(switch("floor").help("Also time Burn alone, over a device that does nothing"))
         .arg(switch("bench").hide(true))
         .get_matches();
@@ -67,6 +65,7 @@ fn main() {
                 {
                     let Figures {
                         ms,
+                        host_ms,
                         untuned_ms,
                         first_s,
                         settle_s,
@@ -74,9 +73,9 @@ fn main() {
                         reserved_mib,
                         launches,
                         graphs,
-                    } = measure(model, case, dtype, mode, arguments.get_flag("explain"));
+                    } = measure(model, case, dtype, mode, &arguments);
                     println!(
-                        r#"{{{keys}, "mode": "{mode}", "ms": {ms:.3}, "untuned_ms": {untuned_ms:.3}, "first_s": {first_s:.1}, "settle_s": {settle_s:.1}, "peak_mib": {peak_mib}, "reserved_mib": {reserved_mib}, "launches": {launches}, "graphs": {graphs:.1}}}"#
+                        r#"{{{keys}, "mode": "{mode}", "ms": {ms:.3}, "host_ms": {host_ms:.3}, "untuned_ms": {untuned_ms:.3}, "first_s": {first_s:.1}, "settle_s": {settle_s:.1}, "peak_mib": {peak_mib}, "reserved_mib": {reserved_mib}, "launches": {launches}, "graphs": {graphs:.1}}}"#
                     );
                 }
                 if arguments.get_flag("floor") {
@@ -85,7 +84,7 @@ fn main() {
                         floor(model, case, dtype)
                     );
                 }
-                if !arguments.get_flag("unchecked") && task != Task::Backward {
+                if !arguments.get_flag("unchecked") && matches!(task, Task::Train | Task::Infer) {
                     check::check(model, case, dtype);
                 }
             }
@@ -99,6 +98,8 @@ fn chosen<'a>(arguments: &'a ArgMatches, name: &str) -> impl Iterator<Item = &'a
 
 struct Figures {
     ms: f64,
+    /// Until the step returns to its caller, who may have waited for the driver's queue.
+    host_ms: f64,
     /// Of the last steps that warm up, before `auto` has timed anything.
     untuned_ms: f64,
     first_s: f64,
@@ -117,46 +118,50 @@ fn measure(
     case: (Task, usize),
     dtype: DType,
     mode: &str,
-    explains: bool,
+    arguments: &ArgMatches,
 ) -> Figures {
     let (device, handle) = device::open(dtype, |_| {});
     let mut workload = Workload::new(model, case, &device);
     device.sync().expect("the weights are drawn");
-    let start = Instant::now();
-    let first_s = seconds(&device, 1, || workload.step());
-    seconds(&device, WARM_UP_STEPS - 1, || workload.step());
-    let untuned_ms = seconds(&device, STEPS_PER_ROUND, || workload.step()) * MS_PER_STEP;
+    let (start, steps) = (Instant::now(), case.0.steps_per_round());
+    let first_s = round(&device, 1, || workload.step()).ms / 1e3;
+    round(&device, WARM_UP_STEPS - 1, || workload.step());
+    let untuned_ms = round(&device, steps, || workload.step()).ms;
     let mut untuned_runs = 0;
     while untuned_runs < handle.core().untuned_runs() {
         untuned_runs = handle.core().untuned_runs();
         assert!(start.elapsed() < LONGEST_TUNING, "{} did not settle", model.name);
-        seconds(&device, STEPS_PER_ROUND, || workload.step());
+        round(&device, steps, || workload.step());
     }
     let settle_s = start.elapsed().as_secs_f64();
+    // The last search has discarded the launch templates, and their graphs come later still.
+    (0..ROUNDS).for_each(|_| _ = round(&device, steps, || workload.step()));
     let before = handle.stats().dispatches();
-    seconds(&device, 1, || workload.step());
+    round(&device, 1, || workload.step());
     let launches = handle.stats().dispatches() - before;
 
     burn_miopen::reset_peak_memory(&device);
     let graphs_before = handle.stats().graph_replays;
-    let mut rounds: [f64; ROUNDS] = if mode == "graph" {
+    let Round { ms, host_ms } = if mode == "graph" {
         let mut graph = capture(&device, || workload.step());
         // SAFETY: this backend keeps a graph's memory alive, and has one stream.
-        let mut replay = || _ = unsafe { graph.replay() };
-        let rounds = std::array::from_fn(|_| seconds(&device, STEPS_PER_ROUND, &mut replay));
+        let median = median_round(&device, steps, || _ = unsafe { graph.replay() });
         assert!(graph.is_hardware(), "{} was not captured: {}", model.name, handle.stats());
-        rounds
+        median
     } else {
-        std::array::from_fn(|_| seconds(&device, STEPS_PER_ROUND, || workload.step()))
+        median_round(&device, steps, || workload.step())
     };
-    rounds.sort_by(f64::total_cmp);
     let graphs = handle.stats().graph_replays - graphs_before;
     let peak_mib = burn_miopen::peak_memory(&device) >> 20;
     let reserved_mib = device.memory_pool_usage().expect("it has a pool").bytes_reserved >> 20;
     for fallback in handle.stats().fallbacks {
         eprintln!("{} x {}: {}", fallback.count, fallback.op, fallback.reason);
     }
-    if explains {
+    if arguments.get_flag("profile") {
+        let profile = burn_miopen::profile(&device, || workload.step());
+        eprintln!("{}", profile.expect("the step succeeds").1);
+    }
+    if arguments.get_flag("explain") {
         eprintln!(
             "{}",
             burn_miopen::explain(&device, || workload.step()).expect("the step succeeds").1
@@ -165,14 +170,15 @@ fn measure(
     drop(workload);
     device.memory_cleanup();
     Figures {
-        ms: rounds[ROUNDS / 2] * MS_PER_STEP,
+        ms,
+        host_ms,
         untuned_ms,
         first_s,
         settle_s,
         peak_mib,
         reserved_mib,
         launches,
-        graphs: graphs as f64 / (ROUNDS * STEPS_PER_ROUND) as f64,
+        graphs: graphs as f64 / (ROUNDS * steps) as f64,
     }
 }
 
@@ -180,16 +186,29 @@ fn measure(
 fn floor(model: &Model, case: (Task, usize), dtype: DType) -> f64 {
     let (device, _) = device::open(dtype, |it| it.does_nothing = true);
     let mut workload = Workload::new(model, case, &device);
-    seconds(&device, WARM_UP_STEPS, || workload.step());
-    let mut rounds = [(); ROUNDS].map(|()| seconds(&device, STEPS_PER_ROUND, || workload.step()));
-    rounds.sort_by(f64::total_cmp);
-    rounds[ROUNDS / 2] * MS_PER_STEP
+    round(&device, WARM_UP_STEPS, || workload.step());
+    median_round(&device, case.0.steps_per_round(), || workload.step()).ms
 }
 
-/// The time of `count` steps, whose results are held until the device has finished.
-fn seconds<T>(device: &Device, count: usize, mut step: impl FnMut() -> T) -> f64 {
+/// Milliseconds for each step.
+#[derive(Clone, Copy)]
+struct Round {
+    ms: f64,
+    host_ms: f64,
+}
+
+fn median_round<T>(device: &Device, steps: usize, mut step: impl FnMut() -> T) -> Round {
+    let mut rounds = [(); ROUNDS].map(|()| round(device, steps, &mut step));
+    rounds.sort_by(|one, other| one.ms.total_cmp(&other.ms));
+    rounds[ROUNDS / 2]
+}
+
+/// The steps' results are held until the device has finished.
+fn round<T>(device: &Device, steps: usize, mut step: impl FnMut() -> T) -> Round {
     let start = Instant::now();
-    let _results: Vec<_> = (0..count).map(|_| step()).collect();
+    let per_step = || start.elapsed().as_secs_f64() * 1e3 / steps as f64;
+    let _results: Vec<_> = (0..steps).map(|_| step()).collect();
+    let host_ms = per_step();
     device.sync().expect("the steps succeed");
-    start.elapsed().as_secs_f64()
+    Round { ms: per_step(), host_ms }
 }

@@ -8,7 +8,7 @@ use burn::tensor::{DType, Device, Distribution, Int, Tensor, TensorData};
 use burn_miopen::amp::autocast;
 
 use super::networks::{
-    CausalAttention, Classifier, ConvNext, Decoder, Gpt, Network, Recurrent, Unet,
+    Cache, CausalAttention, Classifier, ConvNext, Decoder, Gpt, Network, Recurrent, Unet,
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -17,6 +17,16 @@ pub enum Task {
     Infer,
     /// The gradients of the input and the parameters, with the input as the output's.
     Backward,
+    /// One token after another, as the cache grows.
+    Generate,
+}
+
+impl Task {
+    pub const NAMES: [&str; 4] = ["train", "infer", "backward", "generate"];
+
+    pub fn steps_per_round(self) -> usize {
+        if self == Self::Generate { 256 } else { 5 }
+    }
 }
 
 /// What the output for one sample is compared with.
@@ -123,7 +133,7 @@ pub const MODELS: [Model; 12] = [
         name: "decode",
         build: |device| Network::Decoder(Decoder::new(device)),
         input: [1, 1, 2048],
-        tasks: &[(Task::Infer, 1)],
+        tasks: &[(Task::Infer, 1), (Task::Generate, 1)],
         ..ADAMW
     },
 ];
@@ -136,6 +146,7 @@ pub struct Workload {
     pub images: Tensor<4>,
     pub truth: Truth,
     pub precision: DType,
+    caches: Option<Vec<Cache>>,
 }
 
 pub struct Truth {
@@ -146,7 +157,8 @@ pub struct Truth {
 impl Workload {
     /// The same weights and data on every device. They are there once the device is synchronized.
     pub fn new(model: &Model, (task, batch): (Task, usize), device: &Device) -> Self {
-        let device = if task == Task::Infer { device.clone() } else { device.clone().autodiff() };
+        let has_gradients = matches!(task, Task::Train | Task::Backward);
+        let device = if has_gradients { device.clone().autodiff() } else { device.clone() };
         device.seed(1);
         let network = (model.build)(&device);
         // Burn draws a parameter when it is first used.
@@ -169,7 +181,8 @@ impl Workload {
             Optimizer::Sgd => (SgdConfig::new().with_momentum(Some(momentum)).init(), 0.01),
             Optimizer::AdamW => (AdamWConfig::new().init(), 1e-4),
         });
-        Self { network: Some(network), optimizer, images, truth, precision: model.precision }
+        let (precision, caches) = (model.precision, (task == Task::Generate).then(Vec::new));
+        Self { network: Some(network), optimizer, images, truth, precision, caches }
     }
 
     pub fn images(&self) -> TensorData {
@@ -183,6 +196,9 @@ impl Workload {
     /// Gives the loss, or else the output. Work whose result nobody holds is dropped, so the caller
     /// keeps it.
     pub fn step(&mut self) -> Tensor<1> {
+        if let (Some(Network::Decoder(decoder)), Some(caches)) = (&self.network, &mut self.caches) {
+            return decoder.generate(self.images.clone().squeeze_dim(1), caches).flatten(0, 2);
+        }
         let network = self.network.take().expect("no step is in progress");
         let forward = || network.forward(self.images.clone(), &self.truth.labels);
         let Some((optimizer, rate)) = &mut self.optimizer else {

@@ -16,13 +16,13 @@ pub fn is_child() -> bool {
 /// Runs the calling test again with these variables. It must pass. Returns all that it printed.
 #[track_caller]
 pub fn rerun(variables: &[(&str, &str)]) -> String {
+    assert!(env::var_os("BURN_MIOPEN_EMULATOR_ARCH").is_some(), "run `cargo xtask test-miopen`");
     passed(start(variables), variables)
 }
 
 /// Starts what [`rerun`] runs.
 fn start(variables: &[(&str, &str)]) -> Child {
     assert!(!is_child(), "a child must return before it gets here");
-    assert!(env::var_os("BURN_MIOPEN_EMULATOR_ARCH").is_some(), "run `cargo xtask test-miopen`");
     let test = thread::current().name().expect("called on the test's thread").to_owned();
     let mut command = Command::new(env::current_exe().unwrap());
     command.args(["--exact", &test, "--nocapture"]).env(CHILD, "1");
@@ -65,7 +65,8 @@ pub fn rerun_on(architecture: &str, variables: &[(&str, &str)]) -> String {
     rerun(&[&moved, variables].concat())
 }
 
-/// [`rerun`], as each of these ranks of a world of `size` at once. Each has a GPU of its own.
+/// [`rerun`], as each of these ranks of a world of `size` at once. Each has an emulated GPU of its own.
+/// They can also share a real one, since NCCL takes each for another machine.
 pub fn rerun_ranks(ranks: Range<usize>, size: usize, variables: &[(&str, &str)]) {
     let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
     let size = size.to_string();
@@ -75,7 +76,8 @@ pub fn rerun_ranks(ranks: Range<usize>, size: usize, variables: &[(&str, &str)])
         ("NCCL_COMM_ID", &address),
     ];
     let start_rank = |rank: String| {
-        start(&[&world[..], &[("RANK", &rank), ("LOCAL_RANK", &rank)], variables].concat())
+        let own = ["RANK", "LOCAL_RANK", "NCCL_HOSTID"].map(|name| (name, &*rank));
+        start(&[&world[..], &own, variables].concat())
     };
     let children: Vec<_> = ranks.map(|rank| start_rank(rank.to_string())).collect();
     // All at once, since a rank whose pipe is full would hold up the others.

@@ -33,7 +33,7 @@ fn each_collective_combines_the_tensors_of_three_ranks() {
     let (rank, device) = (world.rank(), world.device());
     assert_eq!(
         (device.clone(), world.shard(10)),
-        (burn_miopen::device(rank), 3 * rank..3 * rank + 3)
+        (burn_miopen::device(rank % burn_miopen::devices().len()), 3 * rank..3 * rank + 3)
     );
     for dtype in [DType::F32, DType::F16, DType::BF16, DType::F64] {
         let of_all = |device: &Device| {

@@ -11,7 +11,7 @@ use burn::nn::{Linear, LinearConfig, PaddingConfig2d};
 use burn::tensor::{Device, Int, Tensor};
 pub use classifier::Classifier;
 pub use convnext::ConvNext;
-pub use sequence::{CausalAttention, Decoder, Gpt, Recurrent};
+pub use sequence::{Cache, CausalAttention, Decoder, Gpt, Recurrent};
 pub use unet::Unet;
 
 #[derive(Module, Debug)]

@@ -91,6 +91,9 @@ impl CausalAttention {
     }
 }
 
+/// A layer's keys and values.
+pub type Cache = [Tensor<4>; 2];
+
 #[derive(Module, Debug)]
 struct DecoderLayer {
     norms: [RmsNorm; 2],
@@ -115,10 +118,13 @@ impl DecoderLayer {
         }
     }
 
-    fn forward(&self, x: Tensor<3>) -> Tensor<3> {
+    /// Adds the token's key and value to `cache`.
+    fn forward(&self, x: Tensor<3>, cache: &mut Cache) -> Tensor<3> {
         let heads = self.qkv.forward(self.norms[0].forward(x.clone())).reshape([1, 48, 1, 64]);
         let [keys, values] = [0, 1].map(|it| {
-            Tensor::cat(vec![self.cache[it].val(), heads.clone().narrow(1, 32 + 8 * it, 8)], 2)
+            let new = heads.clone().narrow(1, 32 + 8 * it, 8);
+            cache[it].inplace(|old| Tensor::cat(vec![old, new], 2));
+            cache[it].clone()
         });
         let attended =
             attention(heads.narrow(1, 0, 32), keys, values, None, None, Default::default());
@@ -144,7 +150,19 @@ impl Decoder {
     }
 
     pub fn forward(&self, x: Tensor<3>) -> Tensor<3> {
-        self.head.forward(self.layers.iter().fold(x, |x, layer| layer.forward(x)))
+        let step =
+            |x, layer: &DecoderLayer| layer.forward(x, &mut layer.cache.each_ref().map(Param::val));
+        self.head.forward(self.layers.iter().fold(x, step))
+    }
+
+    /// The next token of a text. After 256 of them, a new text starts with 768 in its cache.
+    pub fn generate(&self, x: Tensor<3>, caches: &mut Vec<Cache>) -> Tensor<3> {
+        if caches.first().is_none_or(|[keys, _]| keys.dims()[2] == 1024) {
+            let prompt = |it: &Param<Tensor<4>>| it.val().narrow(2, 0, 768);
+            *caches = self.layers.iter().map(|it| it.cache.each_ref().map(prompt)).collect();
+        }
+        let layers = self.layers.iter().zip(caches);
+        self.head.forward(layers.fold(x, |x, (layer, cache)| layer.forward(x, cache)))
     }
 }
 
