@@ -43,6 +43,7 @@ UNET = Case("unet", "train", 16, "bf16", "eager")
 CONVNEXT = Case("convnext", "train", 64, "bf16", "eager")
 GPT = Case("gpt2", "train", 8, "bf16", "eager")
 ATTENTION = Case("attention", "infer", 4, "bf16", "eager")
+GENERATE = Case("decode", "generate", 1, "bf16", "eager")
 ROWS = [
     Row(RESNET, "eager", 1.0, "first_s"),
     Row(RESNET, "eager", 1.0, "peak_mib"),
@@ -70,18 +71,19 @@ ROWS = [
     Row(Case("resnet50", "infer", 64, "bf16", "eager"), "compile", 1.0),
     Row(CONVNEXT, "compile", 1.0),
     Row(Case("decode", "infer", 1, "bf16", "eager"), "compile", 1.0),
+    Row(GENERATE, "compile", 1.0),
+    # The first text, whose lengths are all new.
+    Row(GENERATE, "compile", 1.0, "untuned_ms"),
     # A replay takes the time of its kernels.
     Row(Case("decode", "infer", 1, "bf16", "graph"), "compile", 0.9),
 ]
 
 
-def ours(program: list[str], case: Case, search: str) -> Figures:
+def ours(program: list[str], case: Case, is_checked: bool) -> Figures:
     names = ["--models", "--tasks", "--batches", "--dtypes", "--modes"]
     flags = [f"{name}={value}" for name, value in zip(names, case, strict=True)]
-    # One check of each case's results is enough.
-    flags += ["--unchecked"] if search else []
-    output = subprocess.run(program + flags, check=True, stdout=subprocess.PIPE, text=True,
-                            env=os.environ | {"BURN_MIOPEN_SEARCH": search}).stdout
+    flags += ["--rivals", "--floor"] + ([] if is_checked else ["--unchecked"])
+    output = subprocess.run(program + flags, check=True, stdout=subprocess.PIPE, text=True).stdout
     print(output, end="", file=sys.stderr)
     figures: Figures = json.loads(output.splitlines()[-1])
     return figures
@@ -109,12 +111,16 @@ def processor() -> str:
     return next(names, "unknown")
 
 
-def print_tuning(backend: dict[Case, Figures], found: dict[Case, Figures]) -> None:
-    print("| Workload | First guess, ms | Settled after, s | Settled, ms | `find`, ms | Ratio |")
-    print("|---" * 6 + "|")
+def print_backend(backend: dict[Case, Figures]) -> None:
+    columns = {"First guess, ms": "untuned_ms", "Settled after, s": "settle_s",
+               "Settled, ms": "ms", "Over `find`": "over_find",
+               "Without driver graphs, ms": "graphless_ms", "Host, ms": "host_ms",
+               "Floor, ms": "floor_ms"}
+    print(f"| Workload | {' | '.join(columns)} |")
+    print("|---" * (1 + len(columns)) + "|")
     for case, our in backend.items():
-        print(f"| {' '.join(map(str, case))} | {our['untuned_ms']} | {our['settle_s']} "
-              f"| {our['ms']} | {found[case]['ms']} | {our['ms'] / found[case]['ms']:.2f} |")
+        cells = (str(our.get(figure, "")) for figure in columns.values())
+        print(f"| {' '.join(map(str, case))} | {' | '.join(cells)} |")
     print(flush=True)
 
 
@@ -122,6 +128,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--program", help="a built `models` benchmark, instead of `cargo bench`")
     parser.add_argument("--models", nargs="+", choices=sorted({row.case.model for row in ROWS}))
+    parser.add_argument("--unchecked", action="store_true",
+                        help="skip the comparison with fusion off")
     args = parser.parse_args()
     rows = [row for row in ROWS if not args.models or row.case.model in args.models]
     manifest = Path(__file__).resolve().parents[1] / "Cargo.toml"
@@ -131,17 +139,19 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         empty_caches(Path(folder, "ours"))
         command = [args.program] if args.program else cargo
-        backend = {case: ours(command, case, search="") for case in cases}
-        found = {case: ours(command, case, search="find") for case in cases}
+        backend = {case: ours(command, case, not args.unchecked) for case in cases}
         print(f"CPU: {processor()}\n")
-        print_tuning(backend, found)
+        print_backend(backend)
         empty_caches(Path(folder, "theirs"))
 
         # Row by row, since `torch.compile` can take minutes over the last.
         print("| Workload | Figure | Against | Ours | PyTorch | Ratio | Target |")
         print("|---" * 7 + "|")
         for case, peer_mode, target, figure in rows:
-            our, their = backend[case][figure], theirs(case._replace(mode=peer_mode))[figure]
+            # A compiled decoder keeps a cache of fixed size, so every token costs the same.
+            task = "infer" if case.task == "generate" else case.task
+            peer = theirs(case._replace(task=task, mode=peer_mode))
+            our, their = backend[case][figure], peer[figure.removeprefix("untuned_")]
             verdict = "met" if our / their <= target else "missed"
             print(f"| {' '.join(map(str, case))} | {figure} | {peer_mode} | {our} | {their} "
                   f"| {our / their:.2f} | {target} {verdict} |", flush=True)

@@ -1,5 +1,5 @@
 use burn::tensor::activation;
-use burn::tensor::{DType, Int, Tensor};
+use burn::tensor::{DType, Device, Int, Tensor, TensorData};
 use proptest::prelude::*;
 
 use crate::harness::*;
@@ -26,6 +26,29 @@ fn float_functions_agree_in_every_kernel_type() {
                 .flat_map(|x| functions.map(|function| function(x.clone()).into_data()));
             results.collect()
         });
+    }
+}
+
+#[test]
+fn gelu_and_its_slope_are_rounded_once_for_every_half_value() {
+    let (ours, flex) = (miopen().autodiff(), Device::flex().autodiff());
+    for (dtype, digits, least) in [(DType::BF16, 8, 1e-38), (DType::F16, 11, 2_f64.powi(-25))] {
+        let bits = (0..=u16::MAX).flat_map(u16::to_le_bytes).collect();
+        let all = TensorData::from_bytes_vec(bits, [1 << 16], dtype);
+        let [got, want] = [(&ours, dtype), (&flex, DType::F64)].map(|(device, dtype)| {
+            let x = Tensor::<1>::from_data(all.clone(), (device, dtype)).require_grad();
+            let y = activation::gelu(x.clone());
+            let slope = x.grad(&y.clone().sum().backward()).unwrap();
+            [y.into_data(), slope.into_data()].map(|it| numbers(&it))
+        });
+        // The slope is a difference, which passes through zero.
+        for ((got, want), slack) in got.iter().zip(&want).zip([least.max(1e-11), 1e-6]) {
+            for ((x, got), want) in numbers(&all).iter().zip(got).zip(want) {
+                let bound = want.abs() * (0.5_f64.powi(digits) + 2e-5) + slack;
+                let is_same = got == want || got.is_nan() && want.is_nan();
+                assert!(is_same || (got - want).abs() <= bound, "at {x}: {got}, not {want}");
+            }
+        }
     }
 }
 

@@ -201,7 +201,7 @@ fn a_repacked_weight_follows_its_source() {
             let [scale, shift, mean, variance] = [(); 4].map(|()| vector.clone());
             relu(batch_norm(y, scale, shift, mean, variance, 1e-5)).into_data()
         };
-        (0..5 * WARM_UP).map(round).collect()
+        (0..8 * WARM_UP).map(round).collect()
     });
 }
 

@@ -2,7 +2,7 @@
 
 use burn::tensor::module::attention;
 use burn::tensor::{DType, Tensor, s};
-use burn_miopen::explain;
+use burn_miopen::{explain, stats};
 
 use crate::harness::*;
 
@@ -74,6 +74,48 @@ fn whoever_holds_an_earlier_cache_keeps_its_values() {
                 source.device.sync().unwrap();
             }
             held.into_iter().chain([cache]).map(Tensor::into_data).collect()
+        });
+    }
+}
+
+const LAYERS: usize = 12;
+
+/// One token through alike layers. Each cache is held until its layer has returned.
+fn decode(mut x: Tensor<4>, caches: &mut [Tensor<4>], append: Append, len: usize) -> Tensor<4> {
+    for cache in caches {
+        let [longer, keys] = append(cache.clone(), x.clone().sin(), len);
+        x = attention(x.clone(), keys.clone(), keys, None, None, Default::default()) * 0.5
+            + x.cos();
+        *cache = longer;
+    }
+    x
+}
+
+#[test]
+fn alike_layers_share_their_templates_although_every_length_is_new() {
+    for (room, append) in [BY_CAT, BY_SLICE_ASSIGN] {
+        let device = private(|it| it.guards = burn_miopen::Guards::Off);
+        agree_on(&device, |source| {
+            let mut caches = [(); LAYERS].map(|()| source.float([1, 2, room, 16], DType::F32));
+            let mut token = |len| {
+                let x = source.float([1, 2, 1, 16], DType::F32);
+                decode(x, &mut caches, append, len).into_data()
+            };
+            let mut results: Vec<_> = (START..START + 20).map(&mut token).collect();
+            let before = stats(&device);
+            results.push(token(START + 20));
+            if source.device == device {
+                let after = stats(&device);
+                let repeated = after.repeated_dispatches - before.repeated_dispatches;
+                assert!(2 * repeated >= after.dispatches() - before.dispatches(), "{after}");
+                let x = source.float([1, 2, 1, 16], DType::F32);
+                let last = explain(&device, || decode(x, &mut caches, append, START + 21));
+                let last = last.unwrap().1;
+                let written = last.nodes().iter().flat_map(|it| &it.outputs);
+                let len = |&it: &usize| last.values()[it].shape.iter().product::<usize>();
+                assert!(written.map(len).all(|it| it < START * TOKEN), "{last}");
+            }
+            results
         });
     }
 }

@@ -26,7 +26,7 @@ fn largest_floats<T>(device: &Device, work: impl FnOnce() -> T) -> usize {
 proptest! {
     #![proptest_config(cases(24))]
 
-    /// With 17 rows or more, the vendor multiplies.
+    /// With 9 rows or more, the vendor multiplies.
     #[test]
     fn products_agree_for_any_scheme_side_and_rows(
         value in prop::sample::select(vec![Q8S, Q4F, Q2S]),

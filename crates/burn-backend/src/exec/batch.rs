@@ -16,6 +16,8 @@ use crate::passes::Schedule;
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Extent {
     All,
+    /// All of it too, but nobody is waiting: a [layer](super::novelty) has ended.
+    Layer,
     /// What later operations can no longer fuse with.
     Closed,
     /// Only the steps that the wanted node needs. Another thread asks at a moment of its own, which
@@ -40,7 +42,7 @@ fn run_batch(
     extent: Extent,
     wanted: Option<&Arc<Node>>,
 ) {
-    let (device, is_all) = (&executor.device, extent == Extent::All);
+    let (device, is_all) = (&executor.device, matches!(extent, Extent::All | Extent::Layer));
     let (is_cut, cx) = (extent != Extent::Wanted, &mut device.context(queue.faults.clone()));
     executor.turns.wait_for_needed(cx, queue, wanted);
     let (mut listed, end) = queue.take(is_cut);
@@ -84,7 +86,7 @@ fn run_batch(
     let is_own = snapshot.queues.len() == 1;
     let _turn = (executor.live_threads() > 1 && is_own).then(|| executor.turns.take(cx, queue));
     // The batch that ends a long stretch finds the launch thread awake, and perhaps still busy.
-    let runs_by_itself = !is_all && wanted.is_none();
+    let runs_by_itself = extent != Extent::All && wanted.is_none();
     if queue.ran_by_itself.swap(runs_by_itself, Relaxed) || runs_by_itself {
         cx.defer_launches();
     }

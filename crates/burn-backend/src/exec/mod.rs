@@ -14,6 +14,7 @@ mod explain;
 mod external;
 mod joins;
 mod node;
+mod novelty;
 mod origin;
 mod queue;
 mod record;

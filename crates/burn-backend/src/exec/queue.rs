@@ -14,6 +14,7 @@ use foldhash::quality::FixedState;
 use parking_lot::Mutex;
 
 use super::Node;
+use super::novelty::Novelty;
 use super::script::Script;
 use crate::passes::{MOST_WAITING_BYTES, NEGLIGIBLE};
 
@@ -39,6 +40,7 @@ pub(crate) struct Queue {
     pub(super) turn: Mutex<()>,
     pub(crate) faults: Arc<FaultLog>,
     pub(crate) script: Script,
+    pub(super) novelty: Novelty,
     /// The first failure to run an operation that nobody has been told of.
     failure: Mutex<Option<Error>>,
     /// Whether nobody was waiting for its last batch.

@@ -12,7 +12,7 @@ use super::node::{Inputs, Pending, State};
 use super::queue::CALL_EFFORT;
 use super::{Executor, Node, Queue, dormant};
 use crate::MiopenTensor;
-use crate::ir::Op;
+use crate::ir::{External, Op};
 
 /// Defers an operation on at least one tensor, and no scalar.
 pub(crate) fn defer(
@@ -99,6 +99,9 @@ impl Operation<'_> {
     ) -> MiopenTensor {
         let (Self { name, op, scalars }, queue, mut inputs) =
             (self, executor.queue(), Inputs::new());
+        if queue.novelty.take_cut() {
+            run_queue(executor, queue, Extent::Layer, None);
+        }
         for input in tensors.into_iter().map(MiopenTensor::computable) {
             let (here, there) = (executor.handle, input.device());
             assert!(
@@ -120,6 +123,12 @@ impl Operation<'_> {
         }
         if let Op::Map(_) = op {
             scalars.iter().for_each(|scalar| queue.script.note((scalar, shape.as_slice())));
+        }
+        // Where a batch ends may change how it rounds.
+        if matches!(&op, Op::External(it) if matches!(**it, External::Attention(_)))
+            && !executor.device.settings().plans.deterministic
+        {
+            queue.novelty.note_attention(&inputs[0], &inputs[1]);
         }
         let dormancy = dormant::inherit(&op, &inputs, &shape);
         let (scalars, effort) = (SmallVec::from_slice(scalars), effort(&op, &shape));

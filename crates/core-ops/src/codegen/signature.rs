@@ -9,7 +9,7 @@ use super::{Program, Source};
 use crate::DType;
 use crate::hal::PlatformKind;
 
-/// Threads in every block on a GPU.
+/// The threads in a block on a GPU, unless a launch asks for fewer.
 pub(crate) const THREADS: usize = 256;
 
 /// A field of the argument struct, or a compile-time constant.
@@ -71,6 +71,7 @@ pub(crate) struct Signature {
     pub(crate) per_line: Option<[u32; 2]>,
     pub(crate) walk_rank: usize,
     pub(crate) wide_indices: bool,
+    pub(crate) threads: usize,
 }
 
 impl Hash for Signature {
@@ -91,7 +92,7 @@ impl Signature {
     }
 
     fn write(&self, text: &mut String, source: Source, platform: PlatformKind) -> std::fmt::Result {
-        write_prelude(text, platform, self.wide_indices, self.walk_rank)?;
+        write_prelude(text, platform, self.wide_indices, self.walk_rank, self.threads)?;
         let qualifier = |access| if access == Access::Write { "" } else { "const " };
         let mut fields = String::new();
         for &(Name(name), declaration) in &self.declarations {
@@ -138,6 +139,7 @@ pub(crate) fn write_prelude(
     platform: PlatformKind,
     wide_indices: bool,
     walk_rank: usize,
+    threads: usize,
 ) -> std::fmt::Result {
     text.push_str(include_str!("prelude/types.hip"));
     let bits = if wide_indices { 64 } else { 32 };
@@ -149,7 +151,7 @@ pub(crate) fn write_prelude(
         PlatformKind::Cuda => include_str!("prelude/cuda.hip"),
     });
     if platform != PlatformKind::Host {
-        writeln!(text, "#define THREAD_COUNT {THREADS}")?;
+        writeln!(text, "#define THREAD_COUNT {threads}")?;
         text.push_str(include_str!("prelude/gpu.hip"));
     }
     text.push_str(include_str!("prelude/common.hip"));

@@ -127,9 +127,7 @@ impl DriverGraphs {
     /// waiting for these launches.
     unsafe fn capture<'s>(&self, run: impl Iterator<Item = &'s Step> + Clone) -> Option<Known> {
         let _alone = (without_planning()?, self.gate.try_write()?);
-        // Held, so that the stream is not handed out in the midst of this.
-        let standing = self.standing.lock();
-        matches!(*standing, Standing::InUse(_)).then_some(())?;
+        matches!(*self.standing.lock(), Standing::InUse(_)).then_some(())?;
         // SAFETY: the caller's contract is the same, and a capture runs nothing.
         let play = || run.clone().try_for_each(|step| unsafe { step.queue() });
         let captured = self.runtime.capture(&play);
@@ -152,7 +150,10 @@ impl DriverGraphs {
 impl Device {
     /// The driver's stream, for a caller who may queue work on it at any time.
     pub fn share_stream(&self) -> Option<crate::hal::RawStream> {
-        *self.runtime.submissions.graphs.standing.lock() = Standing::Off;
+        let graphs = &self.runtime.submissions.graphs;
+        *graphs.standing.lock() = Standing::Off;
+        // Waits for a capture that is under way.
+        drop(graphs.runs.lock());
         self.runtime.stream()
     }
 }

@@ -61,6 +61,7 @@ impl Launch {
             per_line: None,
             walk_rank: 4,
             wide_indices: false,
+            threads: THREADS,
         };
         Self {
             source,
@@ -227,10 +228,20 @@ impl Launch {
         self
     }
 
+    /// Sets `THREAD_COUNT`, to at most [`Context::threads_per_block`].
+    pub(crate) fn in_blocks_of(&mut self, threads: usize) -> &mut Self {
+        self.signature.threads = threads;
+        self
+    }
+
+    fn threads(&self, cx: &Context) -> usize {
+        self.signature.threads.min(cx.threads_per_block())
+    }
+
     /// Queues a kernel whose threads share out `items` with `FOR_EACH`. With none, nothing runs.
     pub(crate) fn run_each(&mut self, cx: &mut Context, items: usize) -> Result<()> {
         self.largest_size = self.largest_size.max(items);
-        self.run_blocks(cx, items.div_ceil(cx.threads_per_block()))
+        self.run_blocks(cx, items.div_ceil(self.threads(cx)))
     }
 
     /// As [`Self::run_blocks`]. Where `FITS_GRID` is set, each item has a block of its own.
@@ -254,8 +265,7 @@ impl Launch {
                 processors * capabilities.threads_per_processor.div_ceil(THREADS) * self.rounds,
             )
         };
-        let grid =
-            Grid { blocks: items.min(most_blocks) as u32, threads: cx.threads_per_block() as u32 };
+        let grid = Grid { blocks: items.min(most_blocks) as u32, threads: self.threads(cx) as u32 };
         self.signature.wide_indices =
             device.settings().wide_indices || self.largest_size.max(items) > NARROW_LIMIT;
 
@@ -437,7 +447,7 @@ impl Packed {
 }
 
 impl Context<'_> {
-    /// What `THREAD_COUNT` is in a kernel.
+    /// What `THREAD_COUNT` usually is in a kernel.
     pub(crate) fn threads_per_block(&self) -> usize {
         if self.device.capabilities().is_cpu() { 1 } else { THREADS }
     }

@@ -8,6 +8,7 @@
 #define FOR_FIXED(i, count) UNROLL for (int i = 0; i < (count); i++)
 
 #define PLUS(x, y) ((x) + (y))
+#define REDUCE_THREADS(T, value, combine, first, last) REDUCE_EACH(T, &(value), 1, combine, first, last)
 #define BLOCK_SUM(T, value) REDUCE_THREADS(T, value, PLUS, 1, THREAD_COUNT)
 
 #define INFINITE f32_from_bits(0x7f800000u)

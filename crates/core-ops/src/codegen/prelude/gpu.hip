@@ -54,25 +54,31 @@ template <class T> DEVICE T shuffle_xor(T value, int mask) {
   return bits.value;
 }
 
-// Combines `value` over the threads whose indices differ only in the bits from `first` up to, but
-// without, `last`, and leaves the result in each of them. Both are powers of two, so 1 and
+// One array serves all of a kernel's reductions of that size.
+template <class T, int N> DEVICE T *shared_parts() {
+  SHARED T parts[N * THREAD_COUNT];
+  return parts;
+}
+
+// Combines each of `count` values over the threads whose indices differ only in the bits from `first`
+// up to, but without, `last`, and leaves the results in each of them. Both are powers of two, so 1 and
 // THREAD_COUNT span the block. `combine` commutes, and every thread of the block must get here.
-#define REDUCE_THREADS(T, value, combine, first, last) \
+#define REDUCE_EACH(T, values, count, combine, first, last) \
   do { \
     int step_ = (first); \
-    for (; step_ < (last) && step_ < warpSize; step_ *= 2) { \
-      T other_ = shuffle_xor<T>(value, step_); \
-      value = combine(value, other_); \
+    for (; step_ < (last) && step_ < warpSize; step_ *= 2) FOR_FIXED(at_, count) { \
+      T other_ = shuffle_xor<T>((values)[at_], step_); \
+      (values)[at_] = combine((values)[at_], other_); \
     } \
     if (step_ < (last)) { \
-      SHARED T parts_[THREAD_COUNT]; \
-      parts_[THREAD_INDEX] = value; \
+      T *parts_ = shared_parts<T, count>(); \
+      FOR_FIXED(at_, count) parts_[at_ * THREAD_COUNT + THREAD_INDEX] = (values)[at_]; \
       BARRIER(); \
-      int base_ = THREAD_INDEX & ~((last) - step_); \
-      value = parts_[base_]; \
-      for (int part_ = step_; part_ < (last); part_ += step_) { \
-        T other_ = parts_[base_ + part_]; \
-        value = combine(value, other_); \
+      parts_ += THREAD_INDEX & ~((last) - step_); \
+      FOR_FIXED(at_, count) (values)[at_] = parts_[at_ * THREAD_COUNT]; \
+      for (int part_ = step_; part_ < (last); part_ += step_) FOR_FIXED(at_, count) { \
+        T other_ = parts_[at_ * THREAD_COUNT + part_]; \
+        (values)[at_] = combine((values)[at_], other_); \
       } \
       BARRIER(); \
     } \

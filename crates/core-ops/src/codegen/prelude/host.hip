@@ -8,7 +8,7 @@
 #define BARRIER()
 #define THREAD_INDEX 0
 #define THREAD_COUNT 1
-#define REDUCE_THREADS(T, value, combine, first, last)
+#define REDUCE_EACH(T, values, count, combine, first, last)
 
 #define ENTRY(name) \
   void name(const Args *a, u32 block, u32 blocks) { body(a, block, blocks); }

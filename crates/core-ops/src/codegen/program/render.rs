@@ -162,6 +162,9 @@ impl Program {
                 let (lowest, highest) = extremes(dtype);
                 format!("saturate({compute}{operands}, {lowest}, {highest})")
             }
+            Function::Gelu | Function::GeluBackward if compute != dtype => {
+                format!("half_{}({compute}{operands})", function.name())
+            }
             _ => format!("{}({compute}{operands})", function.macro_name(from)),
         };
         if compute == dtype { call } else { format!("round_{dtype}({call})") }

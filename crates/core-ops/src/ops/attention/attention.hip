@@ -1,5 +1,8 @@
 // Flash attention (Dao and others, 2022): each line's softmax is kept up to date as its keys go by.
 
+// A line's `most` follows its greatest score only when that would weigh over 2⁴, so most steps rescale nothing.
+#define HAS_RISEN ((greatest[tile][line] - most[tile][line]) * a->gain > 4)
+
 KERNEL {
   SHARED Stage stages[BUFFERS];
   FOR_ITEMS(item) {
@@ -14,24 +17,29 @@ KERNEL {
     FOR_OWNED(tile, line) most[tile][line] = -INFINITE, total[tile][line] = 0;
 
     for (;;) {
-      while (advance(a, &walk, stages)) if (!walk.is_idle) {
-        Tile scores[TILES * STEP_TILES];
+      while (advance(a, &walk, stages)) if (!walk.is_idle) FOR_SLICES(&walk) {
+        Tile scores[TILES * SLICE_TILES];
         project(a, &walk, &queries, PANEL(&walk, 0), scores);
         to_scores(a, &walk, scores, scores, 0);
+        f32 greatest[TILES][TILE_LINES];
+        int has_risen = 0;
         FOR_OWNED(tile, line) {
-          f32 greatest = most[tile][line];
-          FOR_ALONG(STEP_TILES, part, place) greatest = GREATER(greatest, OF_STEP(scores));
-          ALONG_LINE(greatest, GREATER)
-          const f32 level = FINITE_MOST(greatest), shrink = WEIGHT(most[tile][line], level);
-          f32 added = 0;
-          FOR_ALONG(STEP_TILES, part, place) {
-            const f32 weight = WEIGHT(OF_STEP(scores), level);
-            added += weight;
-            OF_STEP(scores) = DROPPED(&walk, weight);
-          }
-          most[tile][line] = greatest;
-          total[tile][line] = MULTIPLY_ADD(total[tile][line], shrink, added);
+          greatest[tile][line] = most[tile][line];
+          FOR_ALONG(SLICE_TILES, part, place) greatest[tile][line] = GREATER(greatest[tile][line], OF_SLICE(scores));
+          ALONG_LINE(greatest[tile][line], GREATER)
+          has_risen |= HAS_RISEN;
+        }
+        if (has_risen) FOR_OWNED(tile, line) {
+          const f32 level = HAS_RISEN ? greatest[tile][line] : most[tile][line];
+          const f32 shrink = WEIGHT(most[tile][line], FINITE_MOST(level));
+          most[tile][line] = level;
+          total[tile][line] *= shrink;
           FOR_ALONG(CHUNK_TILES, part, place) OF_CHUNK(sums) *= shrink;
+        }
+        FOR_SCORES {
+          const f32 weight = WEIGHT(OF_SLICE(scores), FINITE_MOST(most[tile][line]));
+          total[tile][line] += weight;
+          OF_SLICE(scores) = DROPPED(&walk, weight);
         }
         accumulate(&walk, scores, PANEL(&walk, 1), sums);
       }

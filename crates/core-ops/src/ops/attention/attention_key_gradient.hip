@@ -8,7 +8,7 @@ KERNEL {
     open_steps(a, &walk, item);
     int fill_counts = 0;
     if (HAS_FINITE_FILL) {
-      FOR_EACH_THREAD(line, a->lines) fill_counts |= FILL_COUNTS(a->statistics[2 * line_number(a, walk.at, line)]);
+      FOR_EACH_THREAD(line, a->lines) fill_counts |= ((const Digest *)a->digests)[line_number(a, walk.at, line)].counts_fill != 0;
       BLOCK_SUM(int, fill_counts);
     }
     start_steps(a, &walk, 1, fill_counts);
@@ -18,17 +18,17 @@ KERNEL {
     Tile key_sums[TILES * CHUNK_TILES], value_sums[TILES * CHUNK_TILES];
     clear_tiles(key_sums, TILES * CHUNK_TILES);
     clear_tiles(value_sums, TILES * CHUNK_TILES);
-    while (advance(a, &walk, stages)) if (!walk.is_idle) {
-      const Statistics *lines = walk.stage->lines;
-      Tile scores[TILES * STEP_TILES], grads[TILES * STEP_TILES];
+    while (advance(a, &walk, stages)) if (!walk.is_idle) FOR_SLICES(&walk) {
+      const Digest *lines = walk.stage->lines + walk.slice;
+      Tile scores[TILES * SLICE_TILES], grads[TILES * SLICE_TILES];
       project(a, &walk, &keys, PANEL(&walk, 0), scores);
       project(a, &walk, &values, PANEL(&walk, 1), grads);
-      FOR_SCORES OF_STEP(grads) = (DROPS ? DROPPED(&walk, OF_STEP(grads)) * a->dropout_gain : OF_STEP(grads)) - lines[ALONG].projection;
+      FOR_SCORES OF_SLICE(grads) = (DROPS ? DROPPED(&walk, OF_SLICE(grads)) * a->dropout_gain : OF_SLICE(grads)) - lines[ALONG].projection;
       to_scores(a, &walk, scores, grads, 1);
       FOR_SCORES {
-        const f32 weight = WEIGHT(OF_STEP(scores), lines[ALONG].most) * lines[ALONG].factor;
-        OF_STEP(grads) *= weight;
-        OF_STEP(scores) = DROPPED(&walk, weight);
+        const f32 weight = FINAL_WEIGHT(OF_SLICE(scores), lines[ALONG]);
+        OF_SLICE(grads) *= weight;
+        OF_SLICE(scores) = DROPPED(&walk, weight);
       }
       accumulate(&walk, scores, PANEL(&walk, 1), value_sums);
       accumulate(&walk, grads, PANEL(&walk, 0), key_sums);

@@ -1,4 +1,4 @@
-// The gradient of the queries. It also leaves each line's projection for the keys' kernel.
+// The gradient of the queries. It also leaves each line's digest for the keys' kernel.
 
 KERNEL {
   SHARED Stage stages[BUFFERS];
@@ -9,7 +9,7 @@ KERNEL {
     start_steps(a, &walk, 1, 0);
     own(a, &walk, &queries, a->query, a->query_stride, a->depth);
     own(a, &walk, &output_grads, a->output_grad, a->output_grad_stride, a->width);
-    Statistics lines[TILES][TILE_LINES];
+    Digest lines[TILES][TILE_LINES];
     FOR_OWNED(tile, line) {
       const Stored *output = a->output + OWNED_ROW(&walk, a->output_stride), *grad = a->output_grad + OWNED_ROW(&walk, a->output_grad_stride);
       f32 projection = 0;
@@ -25,20 +25,21 @@ KERNEL {
 #endif
       ALONG_LINE(projection, PLUS)
       const idx number = line_number(a, walk.at, REAL_OWNED(&walk));
-      const Statistics statistics = {FINITE_MOST(a->statistics[2 * number]), a->statistics[2 * number + 1], projection};
-      lines[tile][line] = statistics;
-      if (OWNED(&walk) < a->lines && walk.column == 0 && PLACE_IN_TILE(0) == 0) a->projections[number] = projection;
+      const f32 most = a->statistics[2 * number], exponent = MATH(log, a->statistics[2 * number + 1]) * 1.44269504f;
+      const Digest digest = {FINITE_MOST(most), exponent, projection, (f32)FILL_COUNTS(most)};
+      lines[tile][line] = digest;
+      if (OWNED(&walk) < a->lines && walk.column == 0 && PLACE_IN_TILE(0) == 0) ((Digest *)a->digests)[number] = digest;
     }
 
     Tile sums[TILES * CHUNK_TILES];
     clear_tiles(sums, TILES * CHUNK_TILES);
-    while (advance(a, &walk, stages)) if (!walk.is_idle) {
-      Tile scores[TILES * STEP_TILES], grads[TILES * STEP_TILES];
+    while (advance(a, &walk, stages)) if (!walk.is_idle) FOR_SLICES(&walk) {
+      Tile scores[TILES * SLICE_TILES], grads[TILES * SLICE_TILES];
       project(a, &walk, &queries, PANEL(&walk, 0), scores);
       project(a, &walk, &output_grads, PANEL(&walk, 1), grads);
-      FOR_SCORES OF_STEP(grads) = (DROPS ? DROPPED(&walk, OF_STEP(grads)) * a->dropout_gain : OF_STEP(grads)) - lines[tile][line].projection;
+      FOR_SCORES OF_SLICE(grads) = (DROPS ? DROPPED(&walk, OF_SLICE(grads)) * a->dropout_gain : OF_SLICE(grads)) - lines[tile][line].projection;
       to_scores(a, &walk, scores, grads, 1);
-      FOR_SCORES OF_STEP(grads) *= WEIGHT(OF_STEP(scores), lines[tile][line].most) * lines[tile][line].factor;
+      FOR_SCORES OF_SLICE(grads) *= FINAL_WEIGHT(OF_SLICE(scores), lines[tile][line]);
       accumulate(&walk, grads, PANEL(&walk, 0), sums);
     }
     STORE_CHUNK(&walk, query_grad, 0, a->depth, sums, a->scale)

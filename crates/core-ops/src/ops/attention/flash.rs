@@ -32,8 +32,9 @@ const LEAST_PARTS: usize = 4;
 const MOST_PARTS: usize = 64;
 /// The threads that share out the parts of one element.
 const JOINING_TEAM: usize = 16;
-/// The heads whose blocks take turns. The keys of many more would not stay in a cache.
-const HEADS_ABREAST: usize = 32;
+/// The blocks of several heads take turns, as far as their keys and values stay in a cache.
+const CACHED_BYTES: usize = 32 << 20;
+const MOST_ABREAST: usize = 256;
 
 /// How one kernel shares out the scores.
 struct Grid {
@@ -92,7 +93,7 @@ impl Attention<'_> {
         let [query_grad, key_grad, value_grad] =
             [self.query, self.key, self.value].map(|it| like(cx, it, it.shape()));
         let grads = [query_grad?, key_grad?, value_grad?];
-        let projections = cx.empty(&output.shape()[..3], DType::F32)?;
+        let digests = cx.empty(&[output.shape()[..3].iter().product(), 4], DType::F32)?;
 
         let grid = self.grid(cx, Pass::QueryGradient);
         let mut launch = self.launch(cx, QUERY_GRADIENT, &grid, &[output, output_grad])?;
@@ -100,15 +101,12 @@ impl Attention<'_> {
             .operand("output", output)
             .operand("output_grad", output_grad)
             .input("statistics", statistics);
-        launch.output("projections", &projections).result("query_grad", &grads[0]);
+        launch.output("digests", &digests).result("query_grad", &grads[0]);
         self.queue(cx, launch, &grid)?;
 
         let grid = self.grid(cx, Pass::KeyGradient);
         let mut launch = self.launch(cx, KEY_GRADIENT, &grid, &[output_grad])?;
-        launch
-            .operand("output_grad", output_grad)
-            .input("statistics", statistics)
-            .input("projections", &projections);
+        launch.operand("output_grad", output_grad).input("digests", &digests);
         launch.result("key_grad", &grads[1]).result("value_grad", &grads[2]);
         self.queue(cx, launch, &grid)?;
         Ok(grads)
@@ -141,7 +139,11 @@ impl Attention<'_> {
     fn queue(&self, cx: &mut Context, mut launch: Launch, grid: &Grid) -> Result<()> {
         let items =
             self.counts()[0] * grid.parts * grid.blocks * (grid.tiling.columns / grid.tiling.chunk);
-        let heads_abreast = HEADS_ABREAST.min(1 << self.counts()[0].trailing_zeros());
+        let ([heads, ..], bytes) = (self.counts(), self.key.len() * self.key.dtype().size());
+        let least_turns = (2 * bytes).div_ceil(CACHED_BYTES);
+        let most_abreast = (heads / least_turns.max(1)).clamp(1, MOST_ABREAST);
+        let heads_abreast =
+            (1..=most_abreast).rfind(|&it| heads.is_multiple_of(it)).expect("one divides it");
         launch
             .size("heads_abreast", heads_abreast)
             .size("items", items)
@@ -186,6 +188,7 @@ impl Attention<'_> {
         launch
             .constant("PACKED", is_packed)
             .constant("IN_WORDS", is_packed && matrix == Some(dtype));
+        launch.in_blocks_of(grid.tiling.threads()).constant("SLICE", grid.tiling.slice);
         launch.constant("RESIDENT_BLOCKS", grid.tiling.resident_blocks);
         launch.size("parts", grid.parts).size("part_steps", grid.steps.div_ceil(grid.parts));
         launch.operand("query", self.query).operand("key", self.key).operand("value", self.value);
@@ -230,8 +233,8 @@ impl Attention<'_> {
     }
 
     fn bind_grid(&self, launch: &mut Launch, grid: &Grid) {
-        let Tiling { matrix, columns, step, tiles, .. } = grid.tiling;
-        self.bind_lines(launch);
+        let Tiling { matrix, columns, step, tiles, teams, .. } = grid.tiling;
+        self.bind_lines(launch.constant("TEAMS", teams));
         launch
             .constant("MATRIX_F16", matrix == Some(DType::F16))
             .constant("MATRIX_BF16", matrix == Some(DType::BF16));

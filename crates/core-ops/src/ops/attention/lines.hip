@@ -3,7 +3,6 @@
 // The query heads that share a head of keys are interleaved into its *lines*. A block owns BLOCK_LINES
 // lines, or keys if OWNS_KEYS, and meets the other side STEP at a time.
 
-#define TEAMS (THREAD_COUNT / TEAM)
 #define TEAM_LINES (16 * TILES)
 #define BLOCK_LINES (TEAMS * TEAM_LINES)
 #define OWN_COUNT (OWNS_KEYS ? a->keys : a->lines)

@@ -1,12 +1,12 @@
-// The products of a step, and what lies between a product and a weight.
+// The products of a slice, and what lies between a product and a weight.
 
-#define STEP_TILES (STEP / 16)
+#define SLICE_TILES (SLICE / 16)
 #define CHUNK_TILES (CHUNK / 16)
 #define FOR_OWNED(tile, line) FOR_FIXED(tile, TILES) FOR_FIXED(line, TILE_LINES)
 #define FOR_ALONG(count, part, place) FOR_FIXED(part, count) FOR_FIXED(place, TILE_RUN)
-#define FOR_SCORES FOR_OWNED(tile, line) FOR_ALONG(STEP_TILES, part, place)
+#define FOR_SCORES FOR_OWNED(tile, line) FOR_ALONG(SLICE_TILES, part, place)
 // These name the element that those loops are at.
-#define OF_STEP(tiles) tiles[tile * STEP_TILES + part].at[place][line]
+#define OF_SLICE(tiles) tiles[tile * SLICE_TILES + part].at[place][line]
 #define OF_CHUNK(tiles) tiles[tile * CHUNK_TILES + part].at[place][line]
 #define ALONG (16 * part + PLACE_IN_TILE(place))
 #define OWNED(walk) ((walk)->team_first + 16 * tile + LINE_IN_TILE(line))
@@ -61,23 +61,23 @@ DEVICE void own(const Args *a, const Steps *walk, Owned *owned, const Stored *te
 
 // The products of the owned rows with a panel's.
 DEVICE void project(const Args *a, const Steps *walk, const Owned *owned, const Element *panel, Tile *products) {
-  clear_tiles(products, TILES * STEP_TILES);
+  clear_tiles(products, TILES * SLICE_TILES);
 #if HELD
-  FOR_FIXED(part, PANEL_COLUMNS / 16) multiply_tiles(products, STEP_TILES, owned->held[part], panel + 16 * part, 0);
+  FOR_FIXED(part, PANEL_COLUMNS / 16) multiply_tiles(products, SLICE_TILES, owned->held[part], panel + 16 * part, 0);
 #else
   for (int part = 0; 16 * part < owned->columns; part++) {
     Factor factors[TILES];
     read_factors(a, walk, owned, part, factors);
-    multiply_tiles(products, STEP_TILES, factors, panel + 16 * part, 0);
+    multiply_tiles(products, SLICE_TILES, factors, panel + 16 * part, 0);
   }
 #endif
 }
 
 // Adds the block's chunk of a panel's rows, each times its weight.
 DEVICE void accumulate(const Steps *walk, const Tile *weights, const Element *panel, Tile *sums) {
-  FOR_FIXED(part, STEP_TILES) {
+  FOR_FIXED(part, SLICE_TILES) {
     Factor factors[TILES];
-    FOR_FIXED(tile, TILES) factors[tile] = to_factor(weights + tile * STEP_TILES + part);
+    FOR_FIXED(tile, TILES) factors[tile] = to_factor(weights + tile * SLICE_TILES + part);
     multiply_tiles(sums, CHUNK_TILES, factors, panel + 16 * part * PITCH + walk->column, 1);
   }
 }
@@ -109,28 +109,28 @@ DEVICE int keeps(const Steps *walk, int owned, int met) {
 }
 
 // A dropped weight is multiplied by zero, as Burn does, so that NaN stays.
-#define DROPPED(walk, value) (DROPS ? (value) * keeps(walk, OWNED(walk) - (walk)->first, ALONG) : (value))
+#define DROPPED(walk, value) (DROPS ? (value) * keeps(walk, OWNED(walk) - (walk)->first, (walk)->slice + ALONG) : (value))
 
 // Turns products into scores. `grads`, if there are any, go the other way.
 DEVICE void to_scores(const Args *a, const Steps *walk, Tile *scores, Tile *grads, int has_grads) {
   if (SCALES_FIRST) FOR_SCORES {
-    OF_STEP(scores) *= a->scale;
+    OF_SLICE(scores) *= a->scale;
     if (CAPPED) {
-      const f32 share = MATH(tanh, OF_STEP(scores) / a->softcap);
-      OF_STEP(scores) = a->softcap * share;
-      if (has_grads) OF_STEP(grads) *= 1 - share * share;
+      const f32 share = MATH(tanh, OF_SLICE(scores) / a->softcap);
+      OF_SLICE(scores) = a->softcap * share;
+      if (has_grads) OF_SLICE(grads) *= 1 - share * share;
     }
   }
 #define LOCATE_SCORE \
-  const idx met = walk->step * STEP + ALONG, real = MIN(met, OTHER_COUNT - 1); \
+  const idx met = walk->step * STEP + walk->slice + ALONG, real = MIN(met, OTHER_COUNT - 1); \
   const idx query_line = OWNS_KEYS ? real : REAL_OWNED(walk), key = OWNS_KEYS ? REAL_OWNED(walk) : real;
-  #define HIDE_SCORES(is_hidden) \
+#define HIDE_SCORES(is_hidden) \
   FOR_SCORES { \
     LOCATE_SCORE \
     const int is_absent = met != real || key - QUERY_OF(query_line) > a->lead; \
     if (is_absent | (is_hidden)) { \
-      OF_STEP(scores) = is_absent ? -INFINITE : a->fill; \
-      if (has_grads) OF_STEP(grads) = 0; \
+      OF_SLICE(scores) = is_absent ? -INFINITE : a->fill; \
+      if (has_grads) OF_SLICE(grads) = 0; \
     } \
   }
   if (MASKS && walk->reads_masks) {
@@ -141,7 +141,7 @@ DEVICE void to_scores(const Args *a, const Steps *walk, Tile *scores, Tile *grad
 #if BIASED
   FOR_SCORES {
     LOCATE_SCORE
-    OF_STEP(scores) += OF_SCORE(bias, walk->at, query_line, key);
+    OF_SLICE(scores) += OF_SCORE(bias, walk->at, query_line, key);
   }
 #endif
 }

@@ -17,18 +17,22 @@ typedef query_stored Stored;
 #endif
 #define KEY_GROUPS ((OWNS_KEYS ? BLOCK_LINES : STEP) / 16)
 
-// Of a line: its greatest score, the reciprocal of its total, and its output times that one's gradient.
-typedef struct ALIGNED(16) { f32 most, factor, projection; } Statistics;
+// What the gradients need of a line: its level, the exponent that its weights get for its total, its
+// output times that one's gradient, and whether a masked score counts in it.
+typedef struct ALIGNED(16) { f32 level, exponent, projection, counts_fill; } Digest;
+#define FINAL_WEIGHT(score, digest) quick_exp2(MULTIPLY_ADD((score) - (digest).level, a->gain, (digest).exponent))
 
 typedef struct {
   // Keys and values, or else queries and the output's gradient.
   Piece panels[2][STEP * PITCH * sizeof(Element) / 16];
-  Statistics lines[OWNS_KEYS ? STEP : 1];
+  Digest lines[OWNS_KEYS ? STEP : 1];
   // For each line, a bit for each key that dropout keeps.
   u16 kept[DROPS ? BLOCK_LINES * STEP / 16 : 1];
 } Stage;
 
-#define PANEL(walk, which) ((const Element *)(walk)->stage->panels[which])
+// A step's scores are computed a SLICE of its rows at a time, which takes fewer registers.
+#define FOR_SLICES(walk) _Pragma("unroll 1") for ((walk)->slice = 0; (walk)->slice < STEP; (walk)->slice += SLICE)
+#define PANEL(walk, which) ((const Element *)(walk)->stage->panels[which] + (walk)->slice * PITCH)
 
 typedef struct {
   Head at;
@@ -41,11 +45,12 @@ typedef struct {
   int takes_seen, takes_masked;
 
   idx step, next;
-  int buffer, is_idle, is_edge, is_masked, reads_masks;
+  u32 next_word, later_word;
+  int buffer, slice, is_idle, is_edge, is_masked, reads_masks;
   const Stage *stage;
   // As plain numbers, since a compiler may copy a struct through scratch memory.
   u32 words[2][TURNS(STEP * ROW_PIECES)][4];
-  f32 lines[TURNS(STEP)][3];
+  u32 lines[TURNS(STEP)][4];
 } Steps;
 
 // The position of a line's statistics.
@@ -75,9 +80,9 @@ DEVICE void open_steps(const Args *a, Steps *walk, idx item) {
 #endif
 }
 
-DEVICE u32 busy_teams(const Steps *walk, idx step) {
+DEVICE u32 busy_teams(const Steps *walk, u32 word) {
   if (!MASKS) return 0xff;
-  const u32 word = walk->summary[step], seeing = SEEING_TEAMS(word);
+  const u32 seeing = SEEING_TEAMS(word);
   return (walk->takes_seen ? seeing : 0) | (walk->takes_masked ? MASKED_TEAMS(word) & ~seeing : 0);
 }
 
@@ -103,10 +108,15 @@ DEVICE f32 element_of(const Piece *piece, int column) {
 
 // Fetches the first step from `step` on in which some team has work.
 DEVICE void fetch(const Args *a, Steps *walk, idx step) {
-  while (step < walk->end && !busy_teams(walk, step)) step++;
+  // Each word of the summary is read a step early, so that no fetch waits for it.
+  if (MASKS) for (; step < walk->end; step++) {
+    walk->next_word = walk->later_word;
+    walk->later_word = walk->summary[MIN(step + 1, walk->end - 1)];
+    if (busy_teams(walk, walk->next_word)) break;
+  }
   walk->next = step;
   if (step >= walk->end) return;
-if (PACKED) FOR_FIXED(which, 2) FOR_TURNS(turn, STEP * ROW_PIECES) {
+  if (PACKED) FOR_FIXED(which, 2) FOR_TURNS(turn, STEP * ROW_PIECES) {
     const idx row = step * STEP + ITEM / ROW_PIECES, column = ITEM % ROW_PIECES * PIECE_COLUMNS;
     Piece piece = {{0, 0, 0, 0}};
     if (IS_MET(which, row, column)) LOAD_WHOLE(piece, MET(which) + MET_ROW(which, walk->at, row) + column);
@@ -114,10 +124,9 @@ if (PACKED) FOR_FIXED(which, 2) FOR_TURNS(turn, STEP * ROW_PIECES) {
   }
 #if OWNS_KEYS
   FOR_TURNS(turn, STEP) {
-    const idx line = line_number(a, walk->at, MIN(step * STEP + ITEM, a->lines - 1));
-    walk->lines[turn][0] = FINITE_MOST(a->statistics[2 * line]);
-    walk->lines[turn][1] = a->statistics[2 * line + 1];
-    walk->lines[turn][2] = a->projections[line];
+    Piece digest;
+    LOAD_WHOLE(digest, a->digests + 4 * line_number(a, walk->at, MIN(step * STEP + ITEM, a->lines - 1)));
+    FOR_FIXED(word, 4) walk->lines[turn][word] = digest.at[word];
   }
 #endif
 }
@@ -158,8 +167,9 @@ DEVICE void commit(const Args *a, const Steps *walk, Stage *stage) {
     STORE_WHOLE(first, piece);
   }
   if (OWNS_KEYS) FOR_TURNS(turn, STEP) {
-    const Statistics statistics = {walk->lines[turn][0], walk->lines[turn][1], walk->lines[turn][2]};
-    stage->lines[ITEM] = statistics;
+    const u32 *words = walk->lines[turn];
+    const Digest digest = {f32_from_bits(words[0]), f32_from_bits(words[1]), f32_from_bits(words[2]), f32_from_bits(words[3])};
+    stage->lines[ITEM] = digest;
   }
   if (DROPS) FOR_EACH_THREAD(group, BLOCK_LINES * STEP / 16) {
     const idx met = walk->step * STEP, line = (OWNS_KEYS ? met : walk->first) + group / KEY_GROUPS;
@@ -171,6 +181,7 @@ DEVICE void start_steps(const Args *a, Steps *walk, int takes_seen, int takes_ma
   walk->takes_seen = takes_seen;
   walk->takes_masked = takes_masked;
   walk->buffer = 0;
+  if (MASKS && walk->begin < walk->end) walk->later_word = walk->summary[walk->begin];
   fetch(a, walk, walk->begin);
 }
 
@@ -184,13 +195,13 @@ DEVICE int advance(const Args *a, Steps *walk, Stage *stages) {
   walk->stage = stages + walk->buffer;
   commit(a, walk, stages + walk->buffer);
   BARRIER();
+  const u32 word = MASKS ? walk->next_word : 0;
   fetch(a, walk, walk->step + 1);
 
   const idx own = walk->team_first, met = walk->step * STEP, team = THREAD_INDEX / TEAM;
   const idx first_line = OWNS_KEYS ? met : own, last_line = first_line + (OWNS_KEYS ? STEP : TEAM_LINES) - 1;
   const idx first_key = OWNS_KEYS ? own : met, last_key = first_key + (OWNS_KEYS ? TEAM_LINES : STEP) - 1;
-  walk->is_idle = own >= OWN_COUNT || first_key - QUERY_OF(last_line) > a->lead || !(busy_teams(walk, walk->step) >> team & 1);
-  const u32 word = MASKS ? walk->summary[walk->step] : 0;
+  walk->is_idle = own >= OWN_COUNT || first_key - QUERY_OF(last_line) > a->lead || !(busy_teams(walk, word) >> team & 1);
   walk->is_masked = MASKED_TEAMS(word) >> team & 1;
   walk->reads_masks = (MASKED_TEAMS(word) & IRREGULAR_TEAMS(word)) >> team & 1;
   walk->is_edge = met + STEP > OTHER_COUNT || last_key - QUERY_OF(first_line) > a->lead || walk->is_masked;

@@ -10,6 +10,9 @@ const LONGEST_STEP: usize = 64;
 /// Where each score takes more registers: in plain arithmetic, or with a bias or a cap.
 const SHORTER_STEP: usize = 32;
 const ROUNDS: usize = 4;
+const FEW_TEAMS: usize = 4;
+/// With more threads than this on a processor, each has fewer registers.
+const BUDGETED_THREADS: usize = 256;
 
 /// One of the three kernels.
 #[derive(Clone, Copy, PartialEq)]
@@ -27,11 +30,13 @@ pub(super) struct Tiling {
     pub(super) columns: usize,
     pub(super) chunk: usize,
     pub(super) step: usize,
+    pub(super) slice: usize,
     pub(super) buffers: usize,
     pub(super) tiles: usize,
     pub(super) is_held: bool,
     pub(super) resident_blocks: usize,
-    teams: usize,
+    pub(super) teams: usize,
+    team: usize,
 }
 
 impl Tiling {
@@ -60,49 +65,67 @@ impl Tiling {
             columns,
             chunk: columns,
             step,
+            slice: step,
             buffers: if step * row_bytes <= PANEL_BYTES { 2 } else { 1 },
             tiles: 1,
             is_held: true,
             resident_blocks: 1,
             teams: cx.threads_per_block() / team,
+            team,
         };
         if capabilities.is_cpu() {
             return Self { buffers: 1, ..widest };
         }
 
         let budget = matrix.and(capabilities.tile_registers).unwrap_or(PLAIN_TILE_REGISTERS);
+        // Small blocks take turns on a processor, so that one multiplies while another waits.
+        let small = |tiles, [most_step, most_slice]: [usize; 2], resident_threads: usize| {
+            let (step, resident_blocks) =
+                (step.min(most_step), resident_threads.div_ceil(FEW_TEAMS * team));
+            let slice = step.min(if pass == Pass::Forward { most_slice } else { 16 });
+            Self { tiles, step, slice, resident_blocks, teams: FEW_TEAMS, ..widest }
+        };
         // Two tiles halve the reads of shared memory, if the blocks still fill the device several times.
-        let doubled = [step, step.min(SHORTER_STEP)].map(|step| Self { tiles: 2, step, ..widest });
-        let is_plenty = heads * (count / doubled[0].block_lines())
-            >= ROUNDS * cx.device.properties().processors;
-        let doubled = doubled.into_iter().filter(|_| is_plenty && longest == LONGEST_STEP);
-        // Otherwise a second block computes while the first waits.
-        let paired = Self { step: step.min(SHORTER_STEP), resident_blocks: 2, ..widest };
-        let paired = (longest == LONGEST_STEP).then_some(paired);
+        let is_plenty =
+            heads * (count / (FEW_TEAMS * 32)) >= ROUNDS * cx.device.properties().processors;
+        let first_step = if pass == Pass::Forward { LONGEST_STEP } else { SHORTER_STEP };
+        let doubled = [[first_step; 2], [SHORTER_STEP; 2], [SHORTER_STEP, 16]];
+        let doubled = doubled.map(|it| small(2, it, BUDGETED_THREADS)).into_iter();
+        let single = small(1, [SHORTER_STEP; 2], BUDGETED_THREADS * 3 / 2);
+        let small = doubled.filter(|_| is_plenty).chain([single]).filter(|it| {
+            let (fetched, resident) = (it.step * columns / it.threads(), it.resident_blocks);
+            let registers = (it.registers(pass) + fetched) * resident * it.threads();
+            longest == LONGEST_STEP && registers <= budget * BUDGETED_THREADS
+        });
         // Each further chunk computes the scores again, which costs more than reading an operand again.
         let narrower = [1, 2, 3, 4]
             .into_iter()
             .filter(|chunks| columns.is_multiple_of(16 * chunks))
             .flat_map(|chunks| {
                 [(true, step), (true, step.min(32)), (false, step.min(32)), (false, 16)].map(
-                    |(is_held, step)| Self { chunk: columns / chunks, is_held, step, ..widest },
+                    |(is_held, step)| Self {
+                        chunk: columns / chunks,
+                        is_held,
+                        step,
+                        slice: step,
+                        ..widest
+                    },
                 )
             });
 
-        let mut choices = doubled.chain(paired).chain(narrower);
-        choices.find(|it| it.resident_blocks * it.registers(pass, team) <= budget).unwrap_or(Self {
-            chunk: 16,
-            is_held: false,
-            step: 16,
-            ..widest
-        })
+        let mut choices = small.chain(narrower.filter(|it| it.registers(pass) <= budget));
+        choices.next().unwrap_or(Self { chunk: 16, is_held: false, step: 16, slice: 16, ..widest })
     }
 
     pub(super) fn block_lines(&self) -> usize {
         self.teams * self.tiles * 16
     }
 
-    fn registers(&self, pass: Pass, team: usize) -> usize {
+    pub(super) fn threads(&self) -> usize {
+        self.teams * self.team
+    }
+
+    fn registers(&self, pass: Pass) -> usize {
         let (operands, results) = match pass {
             Pass::Forward => (1, 1),
             Pass::QueryGradient => (2, 1),
@@ -110,6 +133,6 @@ impl Tiling {
         };
         let held =
             if self.is_held { self.columns / if self.matrix.is_some() { 2 } else { 1 } } else { 0 };
-        self.tiles * (operands * (held + self.step) + results * self.chunk) * 16 / team
+        self.tiles * (operands * (held + self.slice) + results * self.chunk) * 16 / self.team
     }
 }

@@ -98,6 +98,17 @@ DEVICE u64 wrapping_power(u64 base, u32 exponent) {
 #define normal_pdf(T, x) ((T)0.39894228040143267794 * MATH(exp, (T)-0.5 * x * x))
 #define any_Gelu(T, x) (x * normal_cdf(T, x))
 #define any_GeluBackward(T, x, grad) (grad * (normal_cdf(T, x) + x * normal_pdf(T, x)))
+// For a half type, with a third of the arithmetic. The polynomial fits the logarithm of the normal
+// distribution's tail to 1.2e-5 of that tail up to 6, and keeps falling beyond.
+DEVICE f32 quick_normal_cdf(f32 x) {
+  const f32 terms[] = {5.96720558e-5f, -9.16037339e-4f, 8.45375539e-3f, -5.38545621e-2f, -0.458566876f, -1.15120879f, -1};
+  f32 exponent = -1.73464843e-6f;
+  FOR_FIXED(term, 7) exponent = MULTIPLY_ADD(exponent, MATH(fabs, x), terms[term]);
+  const f32 tail = quick_exp2(exponent);
+  return x < 0 ? tail : 1 - tail;
+}
+#define half_Gelu(T, x) (x * quick_normal_cdf(x))
+#define half_GeluBackward(T, x, grad) (grad * (quick_normal_cdf(x) + x * 0.39894228f * quick_exp2(-0.72134752f * x * x)))
 // The exponential of minus the magnitude never overflows.
 #define decay(x) MATH(exp, -MATH(fabs, x))
 #define any_Sigmoid(T, x) ((x >= 0 ? 1 : decay(x)) / (1 + decay(x)))

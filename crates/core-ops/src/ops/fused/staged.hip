@@ -75,11 +75,8 @@ DEVICE void unravel(idx *coordinate, idx position, const idx *extent, int rank) 
 #define BEGIN_FOLD(fold, Kept, T, value) Kept value##_kept[OWN]; FOR_OWN value##_kept[own] = NEUTRAL_##fold;
 #define FOLD(fold, Kept, T, value, term) value##_kept[own] = COMBINE_##fold(value##_kept[own], term);
 #define END_FOLD(fold, Kept, T, value) \
-  T value[OWN]; \
-  FOR_OWN { \
-    REDUCE_THREADS(Kept, value##_kept[own], COMBINE_##fold, across, across * width); \
-    value[own] = value##_kept[own]; \
-  }
+  REDUCE_EACH(Kept, value##_kept, OWN, COMBINE_##fold, across, across * width); \
+  PER_LINE(T, value, value##_kept[own])
 
 KERNEL {
   // `across` adjacent threads take different lines, and `width` threads share one.

@@ -27,6 +27,7 @@ const MOST_UNROLLED_FUNCTIONS: usize = 16;
 const LINE_REGISTERS: usize = 64;
 /// Threads side by side on different lines: enough for whole cache lines.
 const MOST_ACROSS: usize = 16;
+const LEAST_ACROSS: usize = 2;
 /// Threads that read fewer adjacent elements than this waste most of each cache line.
 const SHORTEST_RUN: usize = 128;
 /// A shorter line does not repay what a thread computes for it.
@@ -210,7 +211,14 @@ impl Tiling {
         let run = innermost(if is_along { &steps[0] } else { &starts[0] }).0;
         let per_line = steps[..inputs.len()].iter().filter(|it| is_per_line(it)).count()
             + program.fold_axes().count();
-        let most_lanes = vector_lanes(operands().filter(|it| it.shape() == space));
+        let threads = cx.threads_per_block();
+        // Lines side by side that cannot fill the device wait for each step, so they take as few as they can.
+        let is_sparse = !is_along
+            && threads > 1
+            && starts[0].len() * steps[0].len()
+                <= cx.device.properties().processors * threads * MOST_DEPTH;
+        let whole = operands().filter(|it| it.shape() == space);
+        let most_lanes = if is_sparse { 1 } else { vector_lanes(whole) };
         let fits = |&lanes: &usize| {
             lanes <= most_lanes
                 && run.is_multiple_of(lanes)
@@ -218,12 +226,13 @@ impl Tiling {
         };
         let lanes = [8, 4, 2].into_iter().find(fits).unwrap_or(1);
 
-        let threads = cx.threads_per_block();
-        let across = if is_along {
-            1
-        } else {
-            (run / lanes).next_power_of_two().min(MOST_ACROSS).min(threads)
+        let most_across = match () {
+            () if is_along => 1,
+            () if is_sparse => (threads * MOST_DEPTH / steps[0].len().next_power_of_two())
+                .clamp(LEAST_ACROSS, MOST_ACROSS),
+            () => MOST_ACROSS,
         };
+        let across = (run / lanes).next_power_of_two().min(most_across).min(threads);
         let mut tiling = Self {
             starts,
             steps,
@@ -305,6 +314,8 @@ impl Tiling {
 
         let mut launch = Launch::new(STAGED);
         launch.staged_program(program, [read, written].map(|it| mask(it.iter().map(is_per_line))));
+        // What the lanes keep for their lines would otherwise leave room for only one.
+        launch.constant("RESIDENT_BLOCKS", if self.is_along { 0_usize } else { 2 });
         launch.constant("ALONG", self.is_along).constant("HELD", self.is_held);
         launch.constant("LANES", self.lanes).constant("DEPTH", self.depth);
         launch

@@ -4,7 +4,6 @@
 #define MEMBER (THREAD_INDEX % TEAM)
 #define PIECE_BYTES (PIECE * BITS / 8)
 #define LANES ((PIECE_BYTES + 3) / 4)
-#define SIGN_BITS (0xffffffffu / ((1u << BITS) - 1) << (BITS - 1))
 // Rows past the last repeat it, and are not stored.
 #define X(row, k) LOAD(x, MIN(row, a->x_shape[0] - 1) * a->x_stride[0] + (k) * a->x_stride[1])
 
@@ -37,8 +36,9 @@ DEVICE Piece read_piece(const Args *a, idx line, idx first) {
 // two, since GPUs convert integers slowly.
 DEVICE f32 value_of(const Args *a, const Piece *piece, idx first, int place) {
   const int bit = place * BITS % 16;
-  const u32 half = (piece->words.at[place * BITS / 32] ^ SIGN_BITS) >> (place * BITS & 16);
-  const u32 power = (u32)(127 + 23 - bit) << 23;
-  const f32 value = f32_from_bits((half & ((1u << BITS) - 1) << bit) | power) - (f32_from_bits(power) + (1 << (BITS - 1)));
+  const u32 half = piece->words.at[place * BITS / 32] >> (place * BITS & 16);
+  // The bits of that power plus the sign bit's worth. As a constant, it would take an instruction of its own.
+  const u32 zero = a->zeros[bit / BITS];
+  const f32 value = f32_from_bits((half & ((1u << BITS) - 1) << bit) ^ zero) - f32_from_bits(zero);
   return SHARES_SCALE ? value : value * scale_at(a, piece->scales, MIN(first + place, a->len - 1));
 }

@@ -1,22 +1,25 @@
 //! Floats times a quantized matrix, which is never held whole as floats.
 
-use super::{Packing, Scaling, dequantize};
+use super::{Packing, Scaling};
 use crate::codegen::{Source, source};
 use crate::ops::matmul::matmul;
 use crate::ops::{copy, reduce};
 use crate::runtime::Launch;
-use crate::{Context, DType, Result, Tensor};
+use crate::{Context, DType, Layout, Number, Result, Tensor};
 
 const ACROSS: Source = source!("packed_product_across", "pieces.hip");
 const ALONG: Source = source!("packed_product_along", "pieces.hip");
+const BAND_OF_FLOATS: Source = source!("packed_band", "pieces.hip");
 
 /// With more rows, arithmetic bounds a product, and the vendor's matrix kernels win although they
 /// need floats. Those are made for a band of about this many elements at a time.
-const MOST_ROWS: usize = 16;
+const MOST_ROWS: usize = 8;
 const BAND: usize = 1 << 24;
 /// The rows that share one reading of the weights, and the most values in a thread's piece of a line.
 const ROWS_AT_ONCE: usize = 2;
 const MOST_PIECE: usize = 32;
+/// A thread that writes its piece takes a shorter one, so that its neighbours write beside it.
+const MOST_WRITTEN: usize = 8;
 /// The threads that read adjacent pieces, and the lines of which each has one in flight.
 const TEAM_ACROSS: [usize; 2] = [8, 4];
 const TEAM_ALONG: [usize; 2] = [32, 8];
@@ -43,53 +46,32 @@ impl PackedMatrix<'_> {
         }
     }
 
-    fn in_a_kernel(&self, cx: &mut Context, x: &Tensor) -> Result<Tensor> {
+    fn lines(&self, cx: &mut Context) -> Result<Lines<'_>> {
         // Bytes of one value each run along whichever axis is the inner one.
         let axis = if self.packing.bits == 8 {
             self.bytes.layout().axis_order()[1]
         } else {
             self.packing.axis
         };
-        let by_lines = |it: &Tensor| it.view(|it| it.permute(&[1 - axis, axis]));
-        let (bytes, scales) =
-            (copy::contiguous(cx, &by_lines(self.bytes))?, by_lines(self.scaling.scales));
-        let ([lines, len], block) = (
-            [1 - axis, axis].map(|it| self.shape[it]),
-            [1 - axis, axis].map(|it| self.scaling.block[it]),
-        );
-        let (per_byte, rows, columns) = (self.packing.per_byte(), x.shape()[0], self.shape[1]);
-        let shares_scale = |piece: usize| block[1] >= len || block[1].is_multiple_of(piece);
-        let pieces = [16, 8, 4]
-            .map(|bytes| bytes * per_byte)
-            .into_iter()
-            .filter(|&it| it <= MOST_PIECE && len.is_multiple_of(it));
-        let piece =
-            pieces.clone().find(|&it| shares_scale(it)).or(pieces.min()).unwrap_or(per_byte);
+        let order = [1 - axis, axis];
+        let bytes = copy::contiguous(cx, &self.bytes.view(|it| it.permute(&order)))?;
+        Ok(Lines { matrix: self, order, bytes })
+    }
 
-        let (is_across, threads) = (axis == 1, cx.threads_per_block());
+    fn in_a_kernel(&self, cx: &mut Context, x: &Tensor) -> Result<Tensor> {
+        let (by_lines, threads) = (self.lines(cx)?, cx.threads_per_block());
+        let ([lines, len], is_across) = (by_lines.ordered(self.shape), by_lines.order[1] == 1);
+        let (rows, columns) = (x.shape()[0], self.shape[1]);
         let [team, lines_at_once] = if is_across { TEAM_ACROSS } else { TEAM_ALONG };
         let team = team.min(threads);
         let (at_once, lines_per_turn) = (rows.min(ROWS_AT_ONCE), threads / team * lines_at_once);
         let mut launch = Launch::new(if is_across { ACROSS } else { ALONG });
-        launch
-            .constant("BITS", self.packing.bits)
-            .constant("PIECE", piece)
-            .constant("SHARES_SCALE", shares_scale(piece));
-        launch
-            .constant("ROWS", at_once)
-            .constant("TEAM", team)
-            .constant("LINES_AT_ONCE", lines_at_once);
-        launch
-            .input("bytes", &bytes)
-            .size("lines", lines)
-            .size("len", len)
-            .size("line_bytes", bytes.shape()[1]);
-        launch.input("scales", &scales).axes("scales", scales.layout()).sizes("block", &block);
-        launch
-            .constant("BLOCKS_SPAN_LINES", block[0] > 1)
-            .constant("HAS_GLOBAL", self.scaling.global.is_some());
-        self.scaling.global.inspect(|global| _ = launch.input("global_scale", global));
-        launch.input("x", x).axes("x", x.layout());
+        let piece = by_lines.bind(&mut launch, MOST_PIECE);
+        // As many as a processor has the registers for.
+        let resident = 1 + usize::from(is_across) + usize::from(at_once == 1);
+        launch.constant("RESIDENT_BLOCKS", resident);
+        launch.constant("ROWS", at_once).constant("TEAM", team);
+        launch.constant("LINES_AT_ONCE", lines_at_once).input("x", x).axes("x", x.layout());
 
         let (groups, turns) = (rows.div_ceil(at_once), lines.div_ceil(lines_per_turn));
         let output = cx.empty(&[rows, columns], x.dtype())?;
@@ -99,8 +81,8 @@ impl PackedMatrix<'_> {
         }
         // Blocks share out the lines too, until they fill the device.
         let strips = len.div_ceil(team * piece);
-        let part_turns =
-            turns.div_ceil((4 * cx.device.properties().processors / (groups * strips)).max(1));
+        let part_turns = turns
+            .div_ceil((resident * cx.device.properties().processors / (groups * strips)).max(1));
         let parts = turns.div_ceil(part_turns);
         let sums =
             if parts > 1 { cx.empty(&[parts, output.len()], DType::F32)? } else { output.clone() };
@@ -117,28 +99,17 @@ impl PackedMatrix<'_> {
     }
 
     fn in_bands(&self, cx: &mut Context, x: &Tensor) -> Result<Tensor> {
-        let ([depth, columns], Scaling { block, scales, global }) = (self.shape, self.scaling);
-        let (is_shared, per_byte) =
-            (block[1] >= columns, if self.packing.axis == 1 { self.packing.per_byte() } else { 1 });
-        // A band starts where a block and a byte do, and keeps the vendor's operands aligned.
-        let band =
-            (BAND / depth).max(1).next_multiple_of(64 * if is_shared { 1 } else { block[1] });
+        let (by_lines, [depth, columns]) = (self.lines(cx)?, self.shape);
+        // A band starts where a piece does, and keeps the vendor's operands aligned.
+        let band = (BAND / depth).max(1).next_multiple_of(64);
         let multiply = |cx: &mut Context, first: usize| {
-            let len = band.min(columns - first);
-            let part =
-                |it: &Tensor, by: usize| it.view(|it| it.narrow(1, first / by, len.div_ceil(by)));
-            let values = self.packing.unpack(cx, &part(self.bytes, per_byte), &[depth, len])?;
-            let (block, scales) = if is_shared {
-                ([block[0], len], scales.clone())
-            } else {
-                ([block[0], block[1]], part(scales, block[1]))
-            };
-            let floats = dequantize(
-                cx,
-                &values,
-                &Scaling { block: &block, scales: &scales, global },
-                x.dtype(),
-            )?;
+            let shape = [depth, band.min(columns - first)];
+            let floats = cx.device.allocate(Layout::ordered(&shape, &by_lines.order), x.dtype())?;
+            let ([lines, len], mut launch) = (by_lines.ordered(shape), Launch::new(BAND_OF_FLOATS));
+            let line_pieces = len.div_ceil(by_lines.bind(&mut launch, MOST_WRITTEN));
+            launch.sizes("corner", &by_lines.ordered([0, first])).sizes("band", &[lines, len]);
+            launch.output("out", &floats).size("line_pieces", line_pieces);
+            launch.in_many_blocks().run_each(cx, lines * line_pieces)?;
             matmul(cx, x, &floats)
         };
         if band >= columns {
@@ -154,5 +125,44 @@ impl PackedMatrix<'_> {
             )?;
         }
         Ok(output)
+    }
+}
+
+/// A packed matrix as the kernels read it: in lines of adjacent bytes.
+struct Lines<'a> {
+    matrix: &'a PackedMatrix<'a>,
+    /// The axis from one line to the next, and the one along a line.
+    order: [usize; 2],
+    bytes: Tensor,
+}
+
+impl Lines<'_> {
+    fn ordered(&self, by_axis: [usize; 2]) -> [usize; 2] {
+        self.order.map(|axis| by_axis[axis])
+    }
+
+    /// Declares what `pieces.hip` needs, and gives the values in a piece.
+    fn bind(&self, launch: &mut Launch, most_piece: usize) -> usize {
+        let PackedMatrix { packing, shape, scaling, .. } = *self.matrix;
+        let ([lines, len], block) = (self.ordered(shape), self.order.map(|it| scaling.block[it]));
+        let (bits, per_byte) = (packing.bits, packing.per_byte());
+        let shares_scale = |piece: usize| block[1] >= len || block[1].is_multiple_of(piece);
+        let pieces = [16, 8, 4].map(|bytes| bytes * per_byte).into_iter();
+        let pieces = pieces.filter(|&it| it <= most_piece && len.is_multiple_of(it));
+        let piece =
+            pieces.clone().find(|&it| shares_scale(it)).or(pieces.min()).unwrap_or(per_byte);
+        launch.constant("BITS", bits).constant("PIECE", piece);
+        launch.constant("SHARES_SCALE", shares_scale(piece));
+        launch.input("bytes", &self.bytes).size("line_bytes", self.bytes.shape()[1]);
+        launch.size("lines", lines).size("len", len).sizes("block", &block);
+        let scales = scaling.scales.view(|it| it.permute(&self.order));
+        launch.input("scales", &scales).axes("scales", scales.layout());
+        launch.constant("BLOCKS_SPAN_LINES", block[0] > 1);
+        launch.constant("HAS_GLOBAL", scaling.global.is_some());
+        scaling.global.inspect(|global| _ = launch.input("global_scale", global));
+        let zero = |bit: usize| (127 + 23 - bit) << 23 | 1 << (bit + bits - 1);
+        let zeros = (0..16).step_by(bits).map(|bit| Number::integer(zero(bit) as i128, DType::U32));
+        launch.numbers("zeros", zeros, 16 / bits);
+        piece
     }
 }

@@ -4,7 +4,7 @@
 use std::fmt::{Result, Write};
 
 use super::Parameter;
-use crate::codegen::signature::write_prelude;
+use crate::codegen::signature::{THREADS, write_prelude};
 use crate::hal::PlatformKind;
 
 pub(super) fn write_source(
@@ -12,7 +12,7 @@ pub(super) fn write_source(
     [name, source]: [&str; 2],
     platform: PlatformKind,
 ) -> Result {
-    write_prelude(text, platform, false, 4)?;
+    write_prelude(text, platform, false, 4, THREADS)?;
     // Its types and conversions stay, and its macros must not catch the user's names.
     let macros =
         text.lines().filter_map(|it| it.strip_prefix("#define ")?.split(['(', ' ']).next());
