@@ -42,7 +42,7 @@ fn a_fusion_plan_is_replayed_without_miopen() {
 }
 
 #[test]
-fn a_release_with_faulty_graphs_replays_launch_by_launch() {
+fn a_driver_with_faulty_graphs_replays_launch_by_launch() {
     const LEN: usize = 1031;
     if is_child() {
         let device = miopen();
@@ -64,6 +64,7 @@ fn a_release_with_faulty_graphs_replays_launch_by_launch() {
         (&[(RELEASE, "7.2.1"), stale], "right: true, counted: true"),
         (&[(RELEASE, "7.2.1"), stale, forced], "right: false, counted: false"),
         (&[(RELEASE, "7.2.4")], "right: true, counted: false"),
+        (&[(RELEASE, "7.2.4"), stale], "right: true, counted: true"),
         (&[(RELEASE, "7.2.4"), stale, (forced.0, "off")], "right: true, counted: false"),
     ] {
         let output = rerun(variables);

@@ -130,6 +130,7 @@ impl Executor {
         let queue = self.queue();
         self.discard_capture(queue);
         self.count_refusal(self.flush()).inspect_err(|_| _ = queue.script.end())?;
+        self.device.vet_graphs();
         queue.script.begin_recorded_run();
         self.watch.begin(queue, queue.next_position());
         self.device.begin_capture(&queue.faults);

@@ -6,8 +6,8 @@
 
 use std::hash::BuildHasher;
 use std::ops::RangeInclusive;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use foldhash::fast::{FixedState, RandomState};
 use lru::LruCache;
@@ -36,10 +36,46 @@ pub(crate) enum Standing {
     Off,
 }
 
+/// Launches with fixed addresses, which are queued again and again.
+#[derive(Default)]
+pub(crate) struct Run {
+    /// The steps keep its kernels and plans alive, and so drop after it.
+    pub(crate) graph: Option<Box<dyn Executable>>,
+    pub(crate) steps: Vec<Step>,
+}
+
+impl Run {
+    /// Has the driver make a graph of the steps, if it has graphs. Nothing runs.
+    ///
+    /// # Safety
+    /// As for [`Step::queue`].
+    pub(crate) unsafe fn capture(&mut self, runtime: &dyn Runtime) -> Result<()> {
+        // SAFETY: the caller's contract is the same.
+        self.graph = runtime.capture(&|| unsafe { self.queue_each() })?;
+        Ok(())
+    }
+
+    /// # Safety
+    /// As for [`Step::queue`].
+    pub(crate) unsafe fn queue(&mut self) -> Result<()> {
+        // SAFETY: the caller's contract is the same, and the graph has these very steps.
+        unsafe {
+            match &mut self.graph {
+                Some(graph) => graph.launch(),
+                None => self.queue_each(),
+            }
+        }
+    }
+
+    unsafe fn queue_each(&self) -> Result<()> {
+        // SAFETY: the caller's contract is the same.
+        self.steps.iter().try_for_each(|step| unsafe { step.queue() })
+    }
+}
+
 enum Known {
     Sighted(u32),
-    /// The steps keep its kernels and plans alive, and so drop after it.
-    Captured(Box<dyn Executable>, Vec<Step>),
+    Captured(Run),
     Refused,
 }
 
@@ -65,6 +101,8 @@ pub(crate) struct DriverGraphs {
     runtime: Arc<dyn Runtime>,
     gate: Arc<RwLock<()>>,
     pub(crate) standing: Mutex<Standing>,
+    /// What the check on this GPU found wrong, once it has been held.
+    pub(crate) verdict: OnceLock<Option<String>>,
     runs: Mutex<Runs>,
     pub(crate) replays: AtomicU64,
 }
@@ -73,7 +111,7 @@ impl DriverGraphs {
     pub(crate) fn new(runtime: Arc<dyn Runtime>, gate: Arc<RwLock<()>>) -> Self {
         let known = LruCache::unbounded_with_hasher(RandomState::default());
         let (standing, runs) = (Standing::Off.into(), Runs { known, launched: 0 }.into());
-        Self { runtime, gate, standing, runs, replays: AtomicU64::new(0) }
+        Self { runtime, gate, standing, verdict: OnceLock::new(), runs, replays: AtomicU64::new(0) }
     }
 
     pub(crate) fn allow(&self, settings: &Settings) {
@@ -115,30 +153,25 @@ impl DriverGraphs {
             // SAFETY: the caller's contract is the same.
             *known = unsafe { self.capture(run.clone()) }?;
         }
-        let Known::Captured(graph, steps) = known else { return None };
-        run.eq(&*steps).then(|| {
+        let Known::Captured(captured) = known else { return None };
+        run.eq(&captured.steps).then(|| {
             self.replays.fetch_add(1, Relaxed);
             // SAFETY: these are the caller's very launches.
-            unsafe { graph.launch() }
+            unsafe { captured.queue() }
         })
     }
 
     /// `None` while another thread is in the driver. Waiting for it could deadlock, since it may be
     /// waiting for these launches.
-    unsafe fn capture<'s>(&self, run: impl Iterator<Item = &'s Step> + Clone) -> Option<Known> {
+    unsafe fn capture<'s>(&self, run: impl Iterator<Item = &'s Step>) -> Option<Known> {
         let _alone = (without_planning()?, self.gate.try_write()?);
         matches!(*self.standing.lock(), Standing::InUse(_)).then_some(())?;
-        // SAFETY: the caller's contract is the same, and a capture runs nothing.
-        let play = || run.clone().try_for_each(|step| unsafe { step.queue() });
-        let captured = self.runtime.capture(&play);
-        let captured =
-            captured.inspect_err(|error| log::warn!("repeated launches get no graph: {error}"));
-        Some(
-            captured
-                .ok()
-                .flatten()
-                .map_or(Known::Refused, |it| Known::Captured(it, run.cloned().collect())),
-        )
+        let mut run = Run { graph: None, steps: run.cloned().collect() };
+        // SAFETY: the caller's contract is the same.
+        if let Err(error) = unsafe { run.capture(&*self.runtime) } {
+            log::warn!("repeated launches get no graph: {error}");
+        }
+        Some(if run.graph.is_some() { Known::Captured(run) } else { Known::Refused })
     }
 
     /// A driver may tie a graph's fills and copies to their allocation, and not only to its address.

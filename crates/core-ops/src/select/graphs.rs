@@ -64,37 +64,59 @@ impl Device {
         Ok(largest)
     }
 
+    /// Checks the driver's graphs before a program's capture relies on them, unless a setting or the
+    /// driver's release decides. The caller must not have the device's context.
+    pub fn vet_graphs(&self) {
+        let (capabilities, graphs) = (self.capabilities(), &self.runtime.submissions.graphs);
+        let is_open = self.settings().driver_graphs.is_none() && capabilities.graph_fault.is_none();
+        if is_open && !capabilities.is_cpu() && graphs.verdict.get().is_none() {
+            let mut bench = self.bench.lock();
+            drop(self.checked_on(&mut bench));
+            self.clear(&mut bench);
+        }
+    }
+
+    /// A graph of the shortest run, where one gains least. A failure stands as the device's verdict.
+    fn checked_on(&self, bench: &mut Option<Box<Device>>) -> Result<CheckedGraph> {
+        let checked = self.opened(bench).and_then(|it| it.check_graph(*RUN_LENGTHS.start(), || ()));
+        let fault = |error| format!("the driver's graphs failed their check ({error})");
+        _ = self.runtime.submissions.graphs.verdict.set(checked.as_ref().err().map(fault));
+        checked
+    }
+
     /// Decides on the bench whether repeated launches become graphs, if that is due.
     pub(super) fn try_graphs(&self) {
-        let standing = &self.runtime.submissions.graphs.standing;
-        if *standing.lock() != Standing::TrialIsDue {
+        let graphs = &self.runtime.submissions.graphs;
+        if *graphs.standing.lock() != Standing::TrialIsDue {
             return;
         }
         let Some(mut bench) = self.bench.try_lock() else { return };
         // What is still queued would disturb the timings.
-        let idle = self.runtime().synchronize();
-        let are_faster = idle.and_then(|()| self.opened(&mut bench)?.are_graphs_faster());
+        let are_faster = self.runtime().synchronize().and_then(|()| {
+            let checked = self.checked_on(&mut bench)?;
+            self.opened(&mut bench)?.is_faster(checked)
+        });
         self.clear(&mut bench);
+        let has_passed = graphs.verdict.get().is_some_and(Option::is_none);
         let are_faster = are_faster.unwrap_or_else(|error| {
             let reason =
                 format!("the driver's graphs failed their check, so launches stay apart: {error}");
             self.context(Arc::default()).count_fallback("driver graph", &reason);
             false
-        });
+        }) && has_passed;
         log::info!(
             "repeated launches {} driver graphs",
             if are_faster { "become" } else { "do not become" }
         );
-        let standing = &mut *standing.lock();
+        let standing = &mut *graphs.standing.lock();
         if *standing == Standing::TrialIsDue {
             *standing =
                 if are_faster { Standing::InUse(*RUN_LENGTHS.start()) } else { Standing::Off };
         }
     }
 
-    /// For the shortest run, where a graph gains least.
-    fn are_graphs_faster(&self) -> Result<bool> {
-        let mut checked = self.check_graph(*RUN_LENGTHS.start(), || ())?;
+    /// Than its launches one by one.
+    fn is_faster(&self, mut checked: CheckedGraph) -> Result<bool> {
         let whole = self.time_replay(&mut checked.graph, Timed::Graph)?;
         checked.graph.take_apart();
         let apart = self.time_replay(&mut checked.graph, Timed::Launches)?;

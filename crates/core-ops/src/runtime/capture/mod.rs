@@ -22,7 +22,6 @@ use tape::Tape;
 pub(crate) use tape::{Arguments, Step};
 
 use crate::explain::Route;
-use crate::hal::Runtime;
 use crate::runtime::Generator;
 use crate::runtime::profiler::Label;
 use crate::{Context, Device, Error, FaultLog, Result, Tensor};
@@ -93,16 +92,17 @@ impl Device {
                  would compute that again",
             ));
         }
-        let (wanted, fault) = (self.settings().driver_graphs, self.capabilities().graph_fault);
+        let (wanted, graphs) = (self.settings().driver_graphs, &self.runtime.submissions.graphs);
+        let found = graphs.verdict.get().and_then(Option::as_deref);
+        let fault = self.capabilities().graph_fault.or(found);
         if let (None, Some(fault)) = (wanted, fault) {
             cx.count_fallback(
                 "driver graph",
                 &format!("{fault}, so each launch is replayed alone"),
             );
-        } else if wanted != Some(false) && !tape.steps.is_empty() {
+        } else if wanted != Some(false) && !tape.run.steps.is_empty() {
             // SAFETY: this thread has the context, and the tape keeps its memory alive.
-            let play = || tape.steps.iter().try_for_each(|step| unsafe { step.queue() });
-            tape.executable = self.runtime.capture(&play)?;
+            unsafe { tape.run.capture(&*self.runtime) }?;
         }
         Ok(Graph { tape })
     }
@@ -139,7 +139,7 @@ impl Graph {
         if self.tape.can_meet_bad_data {
             cx.enroll_replay()?;
         }
-        let name = || format!("a graph of {} launches", self.tape.steps.len());
+        let name = || format!("a graph of {} launches", self.tape.run.steps.len());
         let timing = cx.start_timing(|| Label {
             name: name(),
             route: Route::Replay,
@@ -149,21 +149,18 @@ impl Graph {
         // SAFETY: this thread has the context, and the tape keeps everything alive.
         unsafe {
             self.tape.refreshes.iter_mut().try_for_each(|refresh| refresh.queue_if_stale())?;
-            match &mut self.tape.executable {
-                Some(executable) => executable.launch(),
-                None => self.tape.steps.iter().try_for_each(|step| step.queue()),
-            }
+            self.tape.run.queue()
         }?;
         cx.end_timing(timing)?;
         self.tape.memory.spread_suspicion(cx.take_suspicion());
         cx.caches.stats.graph_replays += 1;
-        cx.trace_replay(self.tape.steps.len());
+        cx.trace_replay(self.tape.run.steps.len());
         Ok(())
     }
 
     /// Makes later replays queue each launch by itself.
     pub(crate) fn take_apart(&mut self) {
-        self.tape.executable = None;
+        self.tape.run.graph = None;
     }
 
     /// Makes later replays draw the next random numbers of `generator`.

@@ -41,8 +41,8 @@ impl Recording {
     pub(crate) fn note<'b>(&self, step: Step, buffers: impl IntoIterator<Item = &'b Arc<Buffer>>) {
         let length = self.write(|tape| {
             buffers.into_iter().for_each(|buffer| tape.memory.note_use(buffer));
-            tape.steps.push(step);
-            tape.steps.len()
+            tape.run.steps.push(step);
+            tape.run.steps.len()
         });
         if length > Some(MOST_STEPS) {
             self.invalidate(&format!("a graph holds at most {MOST_STEPS} launches"));

@@ -72,7 +72,7 @@ impl Context<'_> {
         make: impl FnOnce(&mut Context) -> Result<Tensors>,
     ) -> Result<Tensors> {
         let recording = self.recording.clone().expect("a capture is in progress");
-        let first = recording.write(|tape| tape.steps.len()).unwrap_or(0);
+        let first = recording.write(|tape| tape.run.steps.len()).unwrap_or(0);
         let targets = make(self)?;
         let watch = |source: &&Tensor| {
             let buffer = Arc::downgrade(source.buffer());
@@ -80,7 +80,7 @@ impl Context<'_> {
         };
         recording.write(|tape| {
             let (steps, sources) =
-                (tape.steps.split_off(first), sources.iter().map(watch).collect());
+                (tape.run.steps.split_off(first), sources.iter().map(watch).collect());
             targets.iter().for_each(|it| tape.memory.note_copy(it.buffer()));
             tape.refreshes.push(Refresh { lookup, steps, sources, targets: targets.clone() });
         });

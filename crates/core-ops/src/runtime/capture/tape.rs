@@ -12,7 +12,8 @@ use super::Gated;
 use super::draws::Draws;
 use super::refresh::Refresh;
 use super::succession::Successions;
-use crate::hal::{DevicePtr, Executable, Grid, Kernel, Operands, Plan};
+use crate::hal::{DevicePtr, Grid, Kernel, Operands, Plan};
+use crate::runtime::graphs::Run;
 use crate::runtime::memory::{Buffer, Lease, PrivatePool};
 use crate::runtime::submission::SubmissionQueue;
 use crate::{Device, Result, Suspicion, Tensor};
@@ -89,10 +90,8 @@ impl Step {
 pub(super) struct Tape {
     runtime: Arc<Gated>,
     successions: Arc<Successions>,
-    pub(super) steps: Vec<Step>,
+    pub(super) run: Run,
     pub(super) refreshes: Vec<Refresh>,
-    /// The steps as the driver's graph, once there is one.
-    pub(super) executable: Option<Box<dyn Executable>>,
     pub(super) memory: Memory,
     pub(super) draws: Option<Draws>,
     /// The serial number of the first buffer that anyone made during the capture.
@@ -107,9 +106,8 @@ impl Tape {
         Self {
             runtime: device.runtime.clone(),
             successions: device.recordings.successions.clone(),
-            steps: Vec::new(),
+            run: Run::default(),
             refreshes: Vec::new(),
-            executable: None,
             memory,
             draws: None,
             first_buffer: allocator.buffers_made(),
@@ -126,8 +124,7 @@ impl Drop for Tape {
     fn drop(&mut self) {
         // Each of these may wait for the stream as it goes.
         self.runtime.pass(|_| {
-            self.executable = None;
-            self.steps.clear();
+            self.run = Run::default();
             self.refreshes.clear();
         });
         self.memory.leases.clear();
