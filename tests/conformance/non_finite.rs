@@ -199,6 +199,29 @@ fn an_infinite_tap_of_a_depthwise_transposed_convolution_reaches_only_its_output
 }
 
 #[test]
+fn an_infinity_reaches_only_the_results_that_sum_it_with_any_number_of_channels() {
+    let device = private(untuned);
+    for dtype in [DType::F16, DType::BF16, DType::F32] {
+        for channels in [3, 4, 16] {
+            println!("{dtype:?}, {channels} channels");
+            agree_with_f64(&device, |source| {
+                let x = source.float([2, channels, 6, 6], dtype);
+                let x = with_one(x, [1, 2, 3, 2], f32::INFINITY);
+                let weight = source.float_with([channels, channels, 3, 3], dtype, |it| it + 0.1);
+                let plain = ConvOptions::new([1; 2], [1; 2], [1; 2], 1);
+                let transposed = ConvTransposeOptions::new([1; 2], [1; 2], [0; 2], [1; 2], 1);
+                let bias = Some(source.float([channels], dtype));
+                read![
+                    conv2d(x.clone(), weight.clone(), None, plain.clone()),
+                    relu(conv2d(x.clone(), weight.clone(), bias, plain)),
+                    conv_transpose2d(x, weight, None, transposed),
+                ]
+            });
+        }
+    }
+}
+
+#[test]
 fn uneven_padding_keeps_an_infinite_tap_from_the_inputs_that_it_never_read() {
     let device = miopen().autodiff();
     let x = Tensor::<4>::ones([1, 1, 2, 2], &device).require_grad();

@@ -135,9 +135,11 @@ pub struct Traits {
     /// Whether it sums a weight's gradient in the gradient itself, one sample after another. In a
     /// half type, such a sum loses more with each sample, and in the end stops growing.
     pub rounds_after_each_sample: bool,
-    /// Whether a half-precision data gradient that overflows upwards is written as the greatest
+    /// Whether a half-precision convolution that overflows upwards is written as the greatest
     /// finite value, instead of infinity.
     pub clamps_overflow: bool,
+    /// Whether a convolution makes NaN of results near a non-finite operand, whose sums do not have it.
+    pub spreads_non_finite: bool,
     /// Whether an inference norm takes the root of the magnitude of a negative variance.
     pub ignores_variance_sign: bool,
     /// Whether a norm's gradient makes NaN of an infinite scale.

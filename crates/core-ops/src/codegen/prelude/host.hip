@@ -3,6 +3,7 @@
 #define ON_HOST 1
 #define DEVICE static inline __attribute__((always_inline))
 #define UNROLL
+#define KEEP_ORDER()
 #define SHARED
 #define ALIGNED(bytes) __attribute__((aligned(bytes)))
 #define BARRIER()

@@ -17,6 +17,7 @@ use crate::{Error, Result};
 const FINALISTS: usize = 4;
 /// The GEMM solvers that make one product of a whole batch, all for 1×1 filters.
 const BATCHED_GEMM: [u64; 4] = [88, 90, 95, 96];
+const ASSEMBLY_CHANNELS_LAST_FORWARD: u64 = 107;
 
 type Listed = Result<Support<Vec<Candidate>>>;
 
@@ -128,14 +129,18 @@ impl<'a> Solvers<'a> {
             return Ok(Support::No(reason));
         }
         let is_gemm = solution.algorithm() == Algorithm::GEMM;
+        // Their workspace holds columns, or the parts of a sum. The kernel that joins those clamps.
+        let joins_parts = is_gemm && self.direction == Direction::BackwardData
+            || solution.id() == ASSEMBLY_CHANNELS_LAST_FORWARD;
         let traits = Traits {
             is_naive: solution.is_naive(),
             // The GEMM solvers add one product per sample to the weight's gradient.
             rounds_after_each_sample: is_gemm && self.direction == Direction::BackwardWeight,
-            // Their workspace holds columns, and the kernel that folds those clamps its sums.
-            clamps_overflow: is_gemm
-                && self.direction == Direction::BackwardData
-                && solution.workspace_bytes() > 0,
+            clamps_overflow: joins_parts && solution.workspace_bytes() > 0,
+            spreads_non_finite: matches!(
+                solution.algorithm(),
+                Algorithm::WINOGRAD | Algorithm::FFT
+            ),
             ..Traits::default()
         };
         let planner = Planner { traits, choice: choice_of(&solution), ..planner };

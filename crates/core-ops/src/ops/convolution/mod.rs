@@ -5,12 +5,13 @@
 mod depthwise;
 mod fused;
 mod im2col;
-mod overflow;
 mod reach;
 mod reference;
+mod repair;
 mod route;
 mod splitting;
 mod stem;
+mod terms;
 
 pub use fused::{fused, fuses_residuals};
 pub use im2col::fold;
@@ -20,6 +21,7 @@ pub(crate) use route::{by_route, is_depthwise};
 use route::{first_guess, solve};
 pub(crate) use splitting::runs_in_pieces;
 use stem::Stem;
+pub(crate) use terms::{Side, Terms};
 
 use super::copy;
 use crate::hal::{Convolution, Direction, Format, Geometry};

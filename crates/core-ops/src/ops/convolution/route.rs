@@ -1,6 +1,6 @@
 //! Runs a convolution by the route that has been chosen for it.
 
-use super::{allocate, depthwise, im2col, overflow, pack, pack_weight, runs_in_pieces, splitting};
+use super::{allocate, depthwise, im2col, pack, pack_weight, repair, runs_in_pieces, splitting};
 use crate::hal::{Convolution, Direction, Problem};
 use crate::ops::copy;
 use crate::runtime::plans::{Detour, Entry};
@@ -103,8 +103,6 @@ fn on_vendor(
             None => allocate(cx.device, problem, shape)?,
         };
     plan.run(cx, &[(first_role, &first), (second_role, &second), (role, &result)])?;
-    if plan.traits.clamps_overflow {
-        overflow::restore(cx, problem, [&first, &second], &result)?;
-    }
+    repair::repair(cx, (problem, direction), &plan.traits, [&first, &second, &result])?;
     Ok(result)
 }

@@ -17,6 +17,7 @@ KERNEL {
       FOR_FIXED(place, PIECE) if (PIECE_BYTES > 1 || first + place < a->len) FOR_FIXED(row, ROWS) {
         const f32 factor = X(first_row + row, first + place);
         FOR_FIXED(line, LINES_AT_ONCE) dots[line][row] = MULTIPLY_ADD(factor, value_of(a, &pieces[line], first, place), dots[line][row]);
+        if (place % 4 == 3) KEEP_ORDER();
       }
       FOR_FIXED(line, LINES_AT_ONCE) FOR_FIXED(row, ROWS) sums[line][row] = MULTIPLY_ADD(dots[line][row], pieces[line].scale, sums[line][row]);
     }

@@ -27,7 +27,7 @@ impl Planted {
             Problem::FusedNorm(norm, NormMode::Backward, _) => {
                 (&[OutputGrad, Shift], norm.shape[1])
             }
-            // After the sums if possible, whose algorithm decides how far such a value spreads.
+            // After the sums if possible, so that one run has room for all.
             Problem::FusedConvolution(fused) => match &fused.convolution {
                 conv if fused.bias => (&[Bias], conv.output[1]),
                 conv if fused.norm.is_some() => (&[Shift], conv.output[1]),
@@ -38,7 +38,10 @@ impl Planted {
             Problem::Convolution(..) | Problem::BatchNorm(..) | Problem::Matmul(_) => (&[], 1),
         };
         let all: Vec<_> = roles.iter().flat_map(|&role| VALUES.map(|it| (role, it))).collect();
-        all.chunks(room).map(|run| Self(run.to_vec())).collect()
+        // No kernel could repair what a fused convolution spreads from its input.
+        let spreads = matches!(problem, Problem::FusedConvolution(_)) && roles != [Input];
+        let in_input = spreads.then(|| Self(vec![(Input, f64::INFINITY)]));
+        all.chunks(room).map(|run| Self(run.to_vec())).chain(in_input).collect()
     }
 
     pub(super) fn is_empty(&self) -> bool {

@@ -3,9 +3,10 @@
 use super::{Judge, Seeded, single};
 use crate::codegen::{Source, source};
 use crate::hal::{BatchNorm, Convolution, Direction, Matmul, NormMode, Problem, Role};
-use crate::{Context, Layout, Result, Tensor};
+use crate::ops::convolution::{Side, Terms};
+use crate::{Context, Layout, Result};
 
-const SUMS: Source = source!("sampled_sums");
+const SUMS: Source = source!("sampled_sums", "../../ops/convolution/terms.hip");
 const CHANNELS: Source = source!("sampled_channels", "../../ops/batch_norm/channel.hip");
 
 /// The first 64 are the corners of the result, so they include the last element of each axis.
@@ -30,17 +31,6 @@ pub(super) fn terms(problem: &Problem) -> usize {
     }
 }
 
-/// A tensor over six axes: `[sample, group, channel, z, y, x]`, or for a weight
-/// `[filter, group, channel, z, y, x]`.
-struct Side<'t> {
-    tensor: &'t Tensor,
-    shape: [usize; 6],
-    strides: [usize; 6],
-}
-
-/// The stride, the padding and the dilation of each of three axes.
-type Windows = [[usize; 3]; 3];
-
 pub(super) fn convolution(
     cx: &mut Context,
     judge: &Judge,
@@ -48,25 +38,10 @@ pub(super) fn convolution(
     direction: Direction,
     operands: &Seeded,
 ) -> Result<()> {
-    let side = |roles: [Role; 2], shape: &[usize]| {
-        let tensor = operands.get(roles[0]).unwrap_or_else(|| &operands[roles[1]]);
-        let (strides, groups) = (conv.format.strides(shape), conv.groups);
-        let (outer, inner, group_stride) = match roles[0] {
-            Role::Weight => (shape[0] / groups, shape[1], shape[0] / groups * strides[0]),
-            _ => (shape[0], shape[1] / groups, shape[1] / groups * strides[1]),
-        };
-        let ([z, y, x], [z_stride, y_stride, x_stride]) =
-            (three(&shape[2..], 1), three(&strides[2..], 0));
-        let strides = [strides[0], group_stride, strides[1], z_stride, y_stride, x_stride];
-        Side { tensor, shape: [outer, groups, inner, z, y, x], strides }
-    };
-    let sides = [
-        side([Role::Input, Role::InputGrad], &conv.input),
-        side([Role::Weight, Role::WeightGrad], &conv.weight),
-        side([Role::Output, Role::OutputGrad], &conv.output),
-    ];
-    let windows = [three(&conv.stride, 1), three(&conv.padding, 0), three(&conv.dilation, 1)];
-    sums(cx, judge, sides, direction, windows)
+    use Role::*;
+    let sides = [[Input, InputGrad], [Weight, WeightGrad], [Output, OutputGrad]]
+        .map(|[role, gradient]| operands.get(role).unwrap_or_else(|| &operands[gradient]));
+    sums(cx, judge, &Terms::of(conv, direction, sides))
 }
 
 /// A product is a convolution of single pixels, with a group for each matrix.
@@ -91,34 +66,15 @@ pub(super) fn product(
         side(Role::Weight, [n, k], [across, down], rhs.batch_stride),
         side(Role::Output, [m, n], [n, 1], m * n),
     ];
-    sums(cx, judge, sides, Direction::Forward, [[1; 3], [0; 3], [1; 3]])
+    let (direction, windows) = (Direction::Forward, [[1; 3], [0; 3], [1; 3]]);
+    sums(cx, judge, &Terms { sides, direction, windows })
 }
 
-fn sums(
-    cx: &mut Context,
-    judge: &Judge,
-    [input, weight, output]: [Side; 3],
-    direction: Direction,
-    [stride, padding, dilation]: Windows,
-) -> Result<()> {
-    let spatial = |side: &Side, first| [first, side.shape[3], side.shape[4], side.shape[5]];
-    let (result, summed) = match direction {
-        Direction::Forward => (&output, spatial(&weight, weight.shape[2])),
-        Direction::BackwardData => (&input, spatial(&weight, weight.shape[0])),
-        Direction::BackwardWeight => (&weight, spatial(&output, output.shape[0])),
-    };
-    let terms: usize = summed.iter().product();
-    let sharers = terms.div_ceil(TERMS_PER_THREAD).next_power_of_two().min(cx.threads_per_block());
+fn sums(cx: &mut Context, judge: &Judge, terms: &Terms) -> Result<()> {
     let mut launch = judge.launch(SUMS);
-    for (name, side) in
-        [("input", &input), ("weight", &weight), ("output", &output), ("result", result)]
-    {
-        launch.input(name, side.tensor);
-        launch.indices(name, "_shape", side.shape.into_iter().map(|it| it as isize));
-        launch.indices(name, "_stride", side.strides.into_iter().map(|it| it as isize));
-    }
-    launch.sizes("step", &stride).sizes("padding", &padding).sizes("dilation", &dilation);
-    launch.sizes("summed", &summed).size("terms", terms).size("direction", direction as usize);
+    let (result, count) = terms.bind(&mut launch);
+    let sharers = count.div_ceil(TERMS_PER_THREAD).next_power_of_two().min(cx.threads_per_block());
+    launch.input("result", result);
     launch.size("sharers", sharers).size("threads", SAMPLED_SUMS * sharers);
     launch.run_each(cx, SAMPLED_SUMS * sharers)
 }
@@ -144,8 +100,4 @@ pub(super) fn norm(
     let samples = SAMPLED_CHANNELS.min(planes[1]);
     launch.number("epsilon", single(norm.epsilon.get())).size("samples", samples);
     launch.run_blocks(cx, samples)
-}
-
-fn three(values: &[usize], filler: usize) -> [usize; 3] {
-    std::array::from_fn(|axis| (axis + values.len()).checked_sub(3).map_or(filler, |it| values[it]))
 }

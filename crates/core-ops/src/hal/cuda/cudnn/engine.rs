@@ -11,7 +11,7 @@ use super::descriptor::{Behavior, Descriptor, Note};
 use super::{Graph, choice};
 use crate::hal::Choice;
 use crate::hal::cuda::status::{Attempt, Failure, Status, support, warn_on_drop};
-use crate::hal::{Candidate, DevicePtr, Operands, Plan, PlanOptions, Search, Support};
+use crate::hal::{Candidate, DevicePtr, Operands, Plan, PlanOptions, Search, Support, Traits};
 use crate::{DType, Error, Result};
 
 /// How many of the heuristic's first choices are candidates, unless the search is exhaustive.
@@ -23,6 +23,7 @@ const BEHAVIOR_SLOTS: usize = 16;
 pub(in crate::hal::cuda) struct GraphPlan {
     engine: Engine,
     choice: Choice,
+    traits: Traits,
     /// What the engine's configuration was made from.
     _parts: Vec<Descriptor>,
     graph: Graph,
@@ -38,7 +39,12 @@ pub(in crate::hal::cuda) fn build_engine(
     let (configuration, _parts) = choice::configure(&graph, choice)?;
     let engine = Engine::new(&graph, configuration, options, code)?;
     let choice = Choice { workspace: engine.workspace_bytes, imported: false, ..choice.clone() };
-    Ok(GraphPlan { engine, choice, _parts, graph })
+    let notes = numerical_notes(&engine.configuration)?;
+    let transforms = [CUDNN_NUMERICAL_NOTE_WINOGRAD, CUDNN_NUMERICAL_NOTE_FFT];
+    let spreads_non_finite = graph.pads_with_neighbours
+        || transforms.into_iter().any(|it| notes.contains(&Note(it as u32)));
+    let traits = Traits { spreads_non_finite, ..Traits::default() };
+    Ok(GraphPlan { engine, choice, traits, _parts, graph })
 }
 
 /// The engines that `options` allow, in the heuristic's order.
@@ -107,23 +113,23 @@ fn is_compiled(configuration: &Descriptor) -> Attempt<bool> {
 
 /// Refuses an engine whose arithmetic is looser than `options` allow.
 fn check_numerics(configuration: &Descriptor, dtype: DType, options: &PlanOptions) -> Attempt<()> {
-    let slot = vec![Descriptor::new(CUDNN_BACKEND_ENGINE_DESCRIPTOR)?];
-    for engine in configuration.read(CUDNN_ATTR_ENGINECFG_ENGINE, slot)? {
-        let slots = vec![Note::default(); CUDNN_NUMERICAL_NOTE_TYPE_COUNT as usize];
-        let notes = engine.read(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, slots)?;
-        let true_f32 = dtype == DType::F32 && !options.tf32;
-        for (note, forbidden, fault) in [
-            (CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS, true, "narrows its inputs"),
-            (CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION, true, "sums in a narrow type"),
-            (CUDNN_NUMERICAL_NOTE_TENSOR_CORE, true_f32, "rounds to TF32"),
-            (CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC, options.deterministic, "is not deterministic"),
-        ] {
-            if forbidden && notes.contains(&Note(note as u32)) {
-                return Err(Failure::Refused(format!("the last one {fault}")));
-            }
+    let (notes, true_f32) = (numerical_notes(configuration)?, dtype == DType::F32 && !options.tf32);
+    for (note, forbidden, fault) in [
+        (CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS, true, "narrows its inputs"),
+        (CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION, true, "sums in a narrow type"),
+        (CUDNN_NUMERICAL_NOTE_TENSOR_CORE, true_f32, "rounds to TF32"),
+        (CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC, options.deterministic, "is not deterministic"),
+    ] {
+        if forbidden && notes.contains(&Note(note as u32)) {
+            return Err(Failure::Refused(format!("the last one {fault}")));
         }
     }
     Ok(())
+}
+
+fn numerical_notes(configuration: &Descriptor) -> Attempt<Vec<Note>> {
+    let slots = vec![Note::default(); CUDNN_NUMERICAL_NOTE_TYPE_COUNT as usize];
+    choice::engine_of(configuration)?.read(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, slots)
 }
 
 /// An engine, built for one graph.
@@ -200,6 +206,10 @@ fn optional<T>(what: &str, attempt: Attempt<T>) -> Option<T> {
 impl Plan for GraphPlan {
     fn choice(&self) -> Option<Choice> {
         Some(self.choice.clone())
+    }
+
+    fn traits(&self) -> Traits {
+        self.traits
     }
 
     fn new_code(&self) -> Option<Vec<u8>> {

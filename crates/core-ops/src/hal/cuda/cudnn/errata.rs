@@ -15,3 +15,13 @@ pub(super) fn faulty_engine(
     };
     (is_faulty && conv.stride.len() == 3).then_some(23)
 }
+
+/// Whether an engine may fill its vectors with neighbouring pixels times zero, for want of channels.
+pub(super) fn pads_with_neighbours(conv: &Convolution, direction: Direction) -> bool {
+    let summed = match direction {
+        Direction::Forward => conv.weight[1],
+        Direction::BackwardData => conv.weight[0] / conv.groups,
+        Direction::BackwardWeight => return false,
+    };
+    !summed.is_multiple_of(8)
+}
