@@ -202,12 +202,13 @@ fn an_infinite_tap_of_a_depthwise_transposed_convolution_reaches_only_its_output
 fn an_infinity_reaches_only_the_results_that_sum_it_with_any_number_of_channels() {
     let device = private(untuned);
     for dtype in [DType::F16, DType::BF16, DType::F32] {
-        for channels in [3, 4, 16] {
+        for (channels, side) in [(3, 6), (4, 4), (16, 6)] {
             println!("{dtype:?}, {channels} channels");
             agree_with_f64(&device, |source| {
-                let x = source.float([2, channels, 6, 6], dtype);
+                let x = source.float([4, channels, side, side], dtype);
                 let x = with_one(x, [1, 2, 3, 2], f32::INFINITY);
-                let weight = source.float_with([channels, channels, 3, 3], dtype, |it| it + 0.1);
+                let signed = |unit: f64| unit - if unit < 0.5 { 0.6 } else { 0.4 };
+                let weight = source.float_with([channels, channels, 3, 3], dtype, signed);
                 let plain = ConvOptions::new([1; 2], [1; 2], [1; 2], 1);
                 let transposed = ConvTransposeOptions::new([1; 2], [1; 2], [0; 2], [1; 2], 1);
                 let bias = Some(source.float([channels], dtype));

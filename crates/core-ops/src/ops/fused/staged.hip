@@ -2,6 +2,9 @@
 //
 // A thread moves LANES neighbours in memory at a step, and has DEPTH steps in flight. The lanes lie
 // ALONG one line, or else on as many lines. A HELD line is loaded once for all its sweeps.
+//
+// Parts that go BACKWARD take turns from the end of their line to its start. So they begin with what
+// was written last and end with what is read next, which caches hold.
 
 #define OWN (ALONG ? 1 : LANES)
 #define FOR_OWN FOR_FIXED(own, OWN)
@@ -28,7 +31,8 @@ DEVICE void unravel(idx *coordinate, idx position, const idx *extent, int rank) 
   int is_real[DEPTH]; \
   FOR_FIXED(turn, DEPTH) { \
     is_real[turn] = (step) + turn * width < end; \
-    unravel(along[turn], MIN((step) + turn * width, a->steps - 1), a->along, LINE_RANK); \
+    const idx position = MIN((step) + turn * width, a->steps - 1); \
+    unravel(along[turn], BACKWARD ? a->steps - 1 - position : position, a->along, LINE_RANK); \
   }
 #define LOAD_TURNS(name) \
   LANES_OF(name##_stored) name##_lanes[DEPTH]; \
@@ -45,7 +49,7 @@ DEVICE void unravel(idx *coordinate, idx position, const idx *extent, int rank) 
 #define BEGIN_SWEEP {
 #define FETCH(name)
 #else
-#define BEGIN_SWEEP for (idx step = begin; step < end; step += DEPTH * width) { LOCATE(step)
+#define BEGIN_SWEEP for (idx step = begin; step < end; step += DEPTH * width * (BACKWARD ? a->parts : 1)) { LOCATE(step)
 #define FETCH LOAD_TURNS
 #endif
 #define BEGIN_TURN FOR_FIXED(turn, DEPTH) if (is_real[turn]) {
@@ -89,8 +93,8 @@ KERNEL {
     // Past the last line, a thread only keeps others company.
     unravel(kept, MIN(line, a->lines - 1), a->kept, KEPT_RANK);
     kept[KEPT_RANK] = part;
-    const idx begin = part * a->part_steps + place;
-    const idx end = line < a->lines ? MIN((part + 1) * a->part_steps, a->steps) : 0;
+    const idx begin = part * (BACKWARD ? DEPTH * width : a->part_steps) + place;
+    const idx end = line >= a->lines ? 0 : BACKWARD ? a->steps : MIN((part + 1) * a->part_steps, a->steps);
     INPUTS(OPEN)
     OUTPUTS(OPEN)
 #if HELD

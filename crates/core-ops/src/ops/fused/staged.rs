@@ -35,6 +35,8 @@ const SHORTEST_LINE: usize = 64;
 /// Nor does a smaller tensor repay a kernel of its own.
 const LEAST_HOISTED: usize = 1 << 14;
 const BLOCKS_PER_PROCESSOR: usize = 4;
+/// With lines side by side, a processor has the registers for no more.
+const RESIDENT_BLOCKS: usize = 2;
 /// The steps that a thread should take, where a line has that many and is not held.
 const THREAD_STEPS: usize = 16;
 /// With fewer parts, the second launch costs more than it saves.
@@ -269,10 +271,18 @@ impl Tiling {
     fn cut_lines(&mut self, cx: &Context, least_parts: usize) {
         let thread_steps = if self.threads == 1 { 1024 } else { THREAD_STEPS / 2 };
         let most_parts = self.step_count() / (thread_steps * self.width);
-        let parts = most_parts.min(busy_blocks(cx).div_ceil(self.tiles()));
+        let parts = most_parts.min(match self.has_resident_parts() {
+            true => (cx.device.properties().processors * RESIDENT_BLOCKS / self.tiles()).max(1),
+            false => busy_blocks(cx).div_ceil(self.tiles()),
+        });
         if most_parts >= least_parts {
             self.parts = parts;
         }
+    }
+
+    /// Whether all parts run at once, and so can move through memory together.
+    fn has_resident_parts(&self) -> bool {
+        !self.is_along && self.threads > 1
     }
 
     fn line_count(&self) -> usize {
@@ -314,8 +324,9 @@ impl Tiling {
 
         let mut launch = Launch::new(STAGED);
         launch.staged_program(program, [read, written].map(|it| mask(it.iter().map(is_per_line))));
-        // What the lanes keep for their lines would otherwise leave room for only one.
-        launch.constant("RESIDENT_BLOCKS", if self.is_along { 0_usize } else { 2 });
+        launch.constant("RESIDENT_BLOCKS", if self.is_along { 0 } else { RESIDENT_BLOCKS });
+        let has_partials = !part_strides.is_empty() && !self.is_held;
+        launch.constant("BACKWARD", has_partials && self.has_resident_parts());
         launch.constant("ALONG", self.is_along).constant("HELD", self.is_held);
         launch.constant("LANES", self.lanes).constant("DEPTH", self.depth);
         launch

@@ -17,7 +17,7 @@ const ROUNDS: usize = 3;
 /// A round has as many runs as fit into this time, up to the most.
 const ROUND: Duration = Duration::from_millis(1);
 const MOST_RUNS: u32 = 4;
-/// Writing this much for each processor keeps the GPU busy while the host queues a round.
+/// Writing this much for each processor keeps the GPU busy while the host queues a run.
 const DELAY_BYTES: usize = 1 << 20;
 
 /// How long a contender took.
@@ -121,7 +121,9 @@ impl Context<'_> {
     ) -> Result<Duration> {
         let runtime = self.device.runtime();
         let mut round = |runs: u32| -> Result<Duration> {
-            delay.map_or(Ok(()), |it| copy::fill(self, it, Number::float(0.0, DType::F32)))?;
+            for delay in (0..runs).filter_map(|_| delay) {
+                copy::fill(self, delay, Number::float(0.0, DType::F32))?;
+            }
             let start = runtime.record_event()?;
             (0..runs).try_for_each(|_| run(self))?;
             Ok(runtime.record_event()?.elapsed_since(&*start)? / runs)

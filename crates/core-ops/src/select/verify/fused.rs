@@ -9,7 +9,7 @@ use crate::ops::batch_norm::per_channel;
 use crate::ops::convolution::{self};
 use crate::ops::epilogue::Epilogue;
 use crate::ops::{batch_norm, copy, elementwise, matmul};
-use crate::{Context, DType, Function, Layout, Number, Result, Tensor, Winner};
+use crate::{Context, DType, Function, Layout, Number, Result, Tensor};
 
 /// The plan's operands, and what its outputs must come to hold.
 pub(super) fn unfused(
@@ -44,12 +44,8 @@ impl Steps<'_, '_> {
         let input = self.seeded(Role::Input, (&conv.input, conv.dtype, conv.format), 1.0)?;
         let weight =
             self.seeded(Role::Weight, (&conv.weight, conv.dtype, conv.format), 2.0 / taps.sqrt())?;
-        let (forward, given) = (Direction::Forward, [&input, &weight]);
-        let mut value = match self.planted.is_in(Role::Input) {
-            // The vendor's solver may be Winograd's, which spreads such a value over a whole tile.
-            true => convolution::by_route(self.cx, conv, forward, given, Winner::Unfolded)?,
-            false => convolution::convolve(self.cx, conv, forward, given)?,
-        };
+        let given = [&input, &weight];
+        let mut value = convolution::convolve(self.cx, conv, Direction::Forward, given)?;
         if fused.bias {
             let bias = self.seeded(
                 Role::Bias,

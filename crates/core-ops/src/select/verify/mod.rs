@@ -2,7 +2,7 @@
 //!
 //! A fusion plan is compared whole with its unfused steps. A convolution, a product or a norm is
 //! compared with a direct computation of a sample of its result. Fusion plans and activations also
-//! meet NaN and the infinities.
+//! meet NaN and the infinities, and a forward convolution -∞.
 
 mod fused;
 mod non_finite;

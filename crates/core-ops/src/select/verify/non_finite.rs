@@ -3,7 +3,7 @@
 //! They get runs of their own, after one on finite data, since they hide whatever else is wrong
 //! with the elements that they reach.
 
-use crate::hal::{NormMode, Problem, Role};
+use crate::hal::{Direction, NormMode, Problem, Role};
 use crate::ops::copy;
 use crate::{Context, Number, Result, Tensor};
 
@@ -11,11 +11,15 @@ const VALUES: [f64; 3] = [f64::NAN, f64::INFINITY, f64::NEG_INFINITY];
 
 /// The non-finite values of one run, each with the operand that holds it.
 #[derive(Default)]
-pub(super) struct Planted(Vec<(Role, f64)>);
+pub(super) struct Planted {
+    values: Vec<(Role, f64)>,
+    /// Whether each fills its operand, since the check sees only a sample of the result.
+    fills: bool,
+}
 
 impl Planted {
     /// Each value has a channel or an element to itself, so a small problem takes several runs. A
-    /// convolution, a product or a norm on its own takes none.
+    /// convolution's gradient, a product or a norm on its own takes none.
     pub(super) fn runs(problem: &Problem) -> Vec<Self> {
         use Role::*;
         let (roles, room): (&[Role], _) = match problem {
@@ -35,31 +39,34 @@ impl Planted {
             },
             Problem::FusedMatmul(product, epilogue) if epilogue.bias => (&[Bias], product.n),
             Problem::FusedMatmul(..) => (&[Weight], 1),
+            // A kernel that also serves a fused relu may clear -∞, and so hide an overflow.
+            Problem::Convolution(_, Direction::Forward) => {
+                let values = vec![(Input, f64::NEG_INFINITY), (Weight, 1.0)];
+                return vec![Self { values, fills: true }];
+            }
             Problem::Convolution(..) | Problem::BatchNorm(..) | Problem::Matmul(_) => (&[], 1),
         };
         let all: Vec<_> = roles.iter().flat_map(|&role| VALUES.map(|it| (role, it))).collect();
         // No kernel could repair what a fused convolution spreads from its input.
         let spreads = matches!(problem, Problem::FusedConvolution(_)) && roles != [Input];
-        let in_input = spreads.then(|| Self(vec![(Input, f64::INFINITY)]));
-        all.chunks(room).map(|run| Self(run.to_vec())).chain(in_input).collect()
+        let in_input = spreads.then_some(&[(Input, f64::INFINITY)][..]);
+        let runs = all.chunks(room).chain(in_input);
+        runs.map(|run| Self { values: run.to_vec(), fills: false }).collect()
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    pub(super) fn is_in(&self, role: Role) -> bool {
-        self.0.iter().any(|it| it.0 == role)
+        self.values.is_empty()
     }
 
     /// Writes the values of this operand. The run's values lie evenly along the diagonal.
     pub(super) fn write(&self, cx: &mut Context, role: Role, tensor: &Tensor) -> Result<()> {
-        for (index, &(_, value)) in self.0.iter().enumerate().filter(|(_, it)| it.0 == role) {
-            let place = |axis: usize| tensor.shape()[axis] * (index + 1) / (self.0.len() + 1);
+        for (index, &(_, value)) in self.values.iter().enumerate().filter(|(_, it)| it.0 == role) {
+            let place = |axis: usize| tensor.shape()[axis] * (index + 1) / (self.values.len() + 1);
             let element = tensor.view(|layout| {
                 (0..tensor.rank()).fold(layout.clone(), |it, axis| it.narrow(axis, place(axis), 1))
             });
-            copy::fill(cx, &element, Number::float(value, tensor.dtype()))?;
+            let target = if self.fills { tensor } else { &element };
+            copy::fill(cx, target, Number::float(value, tensor.dtype()))?;
         }
         Ok(())
     }

@@ -27,6 +27,8 @@ KERNEL {
     const f32 typical = MATH(sqrt, (f32)MAX(squares, 1));
     const result_sum_t actual = LOAD(result, AT(result, element[0], element[1], element[2], (element + 3)));
     const f32 error = MATH(fabs, (f32)(actual - sum));
-    if (!(error <= a->tolerance * (MATH(fabs, (f32)sum) + typical))) COMPARE_AND_SWAP(a->verdict, 0u, 1u);
+    // Where such a solver makes NaN of an infinity, a repair follows it.
+    const int agrees = sum == -INFINITE ? !(actual > -INFINITE) : error <= a->tolerance * (MATH(fabs, (f32)sum) + typical);
+    if (!agrees) COMPARE_AND_SWAP(a->verdict, 0u, 1u);
   }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::*;
 use crate::Settings;
 use crate::hal::{
-    Activation, DevicePtr, Format, FusedConvolution, Operands, Plan, Pointwise, Runtime,
+    Activation, DevicePtr, Direction, Format, FusedConvolution, Operands, Plan, Pointwise, Runtime,
 };
 
 type Relu = fn(f32) -> f32;
@@ -74,5 +74,24 @@ fn a_relu_that_misplaces_one_non_finite_value_disagrees() {
                 "{number}: {problem}"
             );
         }
+    }
+}
+
+#[test]
+fn a_convolution_that_hides_minus_infinity_disagrees() {
+    let device = Device::open(0, Settings::from_env().unwrap()).unwrap();
+    let convolution = Geometry::new(&[1, 1, 3, 4], &[1; 4], [&[1; 2], &[0; 2], &[1; 2]])
+        .of(DType::F32, Format::ChannelsFirst);
+    let problem = Problem::Convolution(convolution, Direction::Forward);
+    let epilogues: [(Relu, Verdict); 3] = [
+        (|x| x, Verdict::Agrees),
+        (|x| if x > f32::NEG_INFINITY { x } else { 0.0 }, Verdict::Disagrees),
+        (|x| x.max(f32::MIN), Verdict::Disagrees),
+    ];
+    for (number, (relu, expected)) in epilogues.into_iter().enumerate() {
+        let plan = OnHost { runtime: device.runtime.clone(), problem: problem.clone(), relu };
+        let planned = Planned::of(problem.clone(), Box::new(plan));
+        let verdict = check(&mut device.context(Arc::default()), &planned).unwrap();
+        assert!(matches!(verdict, Support::Yes(Some(it)) if it == expected), "{number}");
     }
 }

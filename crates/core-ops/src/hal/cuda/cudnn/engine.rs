@@ -41,8 +41,7 @@ pub(in crate::hal::cuda) fn build_engine(
     let choice = Choice { workspace: engine.workspace_bytes, imported: false, ..choice.clone() };
     let notes = numerical_notes(&engine.configuration)?;
     let transforms = [CUDNN_NUMERICAL_NOTE_WINOGRAD, CUDNN_NUMERICAL_NOTE_FFT];
-    let spreads_non_finite = graph.pads_with_neighbours
-        || transforms.into_iter().any(|it| notes.contains(&Note(it as u32)));
+    let spreads_non_finite = transforms.into_iter().any(|it| notes.contains(&Note(it as u32)));
     let traits = Traits { spreads_non_finite, ..Traits::default() };
     Ok(GraphPlan { engine, choice, traits, _parts, graph })
 }

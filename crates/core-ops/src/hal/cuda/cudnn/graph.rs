@@ -10,7 +10,7 @@ use cudarc::cudnn::sys::{cudnnConvolutionMode_t, cudnnNanPropagation_t};
 use smallvec::SmallVec;
 
 use super::descriptor::Descriptor;
-use super::errata::{faulty_engine, pads_with_neighbours};
+use super::errata::faulty_engine;
 use super::{Cudnn, data_type, version};
 use crate::hal::cuda::pointer;
 use crate::hal::cuda::status::{Attempt, Failure};
@@ -25,7 +25,6 @@ pub(in crate::hal::cuda) struct Graph {
     pub(super) descriptor: Descriptor,
     pub(super) dtype: DType,
     pub(super) faulty_engine: Option<i64>,
-    pub(super) pads_with_neighbours: bool,
     bindings: Vec<(i64, Source)>,
     /// What `descriptor` was made from, kept for as long as it may refer to them.
     _parts: Vec<Descriptor>,
@@ -58,7 +57,6 @@ impl Graph {
         graph.convolve(conv, direction, [x, w, y])?;
         Ok(Self {
             faulty_engine: faulty_engine(conv, direction, version()),
-            pads_with_neighbours: pads_with_neighbours(conv, direction),
             ..graph.finish(handle)?
         })
     }
@@ -277,7 +275,6 @@ impl Builder {
             descriptor,
             dtype,
             faulty_engine: None,
-            pads_with_neighbours: false,
             bindings,
             _parts: operations,
             handle: handle.clone(),
