@@ -54,14 +54,15 @@ fn a_batch_of_more_than_two_billion_elements_reaches_miopen_in_halves() {
         calls(&log, function).into_iter().map(samples).collect()
     });
     // The first is checked on scratch memory, and its verdict covers the second.
-    assert_eq!([forward, data], [[[2049, 1], [2049, 1], [2048, 1]]; 2]);
+    assert_eq!(data, [[2049, 1], [2049, 1], [2048, 1]]);
+    assert_eq!(forward, [[2049, 1], [2049, 1], [2049, 1], [2048, 1]]);
     let samples = |[batch, groups]: &[u64; 2]| batch * groups;
     let tried: u64 = BTreeSet::from_iter(&weight).into_iter().map(samples).sum();
     assert_eq!(weight.iter().map(samples).sum::<u64>() - tried, 4097);
 
     let forward = calls(&log, DIRECTIONS[0].0);
     let [front, back] =
-        [1, 2].map(|at| u64::from_str_radix(&forward[at].argument("x")[2..], 16).unwrap());
+        [2, 3].map(|at| u64::from_str_radix(&forward[at].argument("x")[2..], 16).unwrap());
     assert_eq!(back - front, 2049 * 2 * 512 * 512 * 2);
 }
 
@@ -74,6 +75,6 @@ fn by_default_a_first_call_on_a_large_convolution_times_no_solver() {
     let called = functions(&log);
     assert!(called.keys().all(|name| !name.starts_with("miopenFind")), "{called:?}");
     assert!(!log.contains("EvaluateInvokers"));
-    // Once on scratch memory, and once for the result.
-    assert_eq!(DIRECTIONS.map(|(function, _)| called[function]), [2; 3]);
+    // Once on scratch memory, forward again with -∞, and once for the result.
+    assert_eq!(DIRECTIONS.map(|(function, _)| called[function]), [3, 2, 2]);
 }
