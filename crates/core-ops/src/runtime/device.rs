@@ -57,7 +57,7 @@ pub struct Context<'a> {
     pub(crate) suspicion: Suspicion,
     /// The capture that the current operation belongs to.
     pub(crate) recording: Option<Arc<Recording>>,
-    /// The template that the current steps become.
+    /// The template that the current steps become. In a capture, that has the recorder.
     pub(crate) recorder: Option<Box<Recorder>>,
     pub(crate) variation: Variation,
     /// Whether launches go to the submission queue.
@@ -177,11 +177,15 @@ impl Device {
         Ok(Tensor::new(buffer, layout, dtype))
     }
 
+    /// As [`Self::allocate`], but never in a graph's pool, where a replay would write over it.
+    pub(crate) fn allocate_lasting(&self, layout: Layout, dtype: DType) -> Result<Tensor> {
+        let buffer = self.allocator.allocate(size_in_bytes(layout.shape(), dtype), None)?;
+        Ok(Tensor::new(Arc::new(buffer), layout, dtype))
+    }
+
     /// A tensor that holds `bytes`, in row-major order.
     pub fn upload(&self, bytes: &[u8], shape: &[usize], dtype: DType) -> Result<Tensor> {
-        // Never in a graph's pool, where a replay would write over it.
-        let buffer = self.allocator.allocate(size_in_bytes(shape, dtype), None)?;
-        let tensor = Tensor::new(Arc::new(buffer), Layout::contiguous(shape), dtype);
+        let tensor = self.allocate_lasting(Layout::contiguous(shape), dtype)?;
         self.overwrite(&tensor, bytes)?;
         self.recordings.note_upload(&tensor);
         Ok(tensor)

@@ -14,7 +14,8 @@ use lru::LruCache;
 use parking_lot::{Mutex, RwLock};
 
 use crate::hal::{Executable, Runtime};
-use crate::runtime::capture::{Step, without_planning};
+use crate::runtime::capture::without_planning;
+use crate::runtime::step::Step;
 use crate::{Device, Result, Settings};
 
 /// A shorter run saves less than a graph's launch costs. A longer one would keep the device waiting

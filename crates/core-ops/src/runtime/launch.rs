@@ -11,9 +11,9 @@ use crate::codegen::signature::{Access, Declaration, Name, Signature, THREADS};
 use crate::codegen::{Program, Source};
 use crate::explain::Route;
 use crate::hal::{Grid, Kernel};
-use crate::runtime::capture::{Arguments, Step};
 use crate::runtime::memory::Buffer;
 use crate::runtime::profiler::Label;
+use crate::runtime::step::{Arguments, Step};
 use crate::runtime::template::{Place, Recorder, ScalarArgument};
 use crate::runtime::trace::Operands;
 use crate::{Context, Layout, Number, Result, Tensor, Variation};
@@ -300,10 +300,6 @@ impl Launch {
             // keeps inside the tensors that it is given.
             unsafe { step.queue() }?;
             cx.end_timing(timing)?;
-            cx.recording
-                .iter()
-                .zip([step])
-                .for_each(|(recording, step)| recording.note(step, &self.tensors));
         }
         cx.caches.stats.launches += 1;
         cx.trace_launch(Route::Kernel, name, None, &self.traced);
@@ -348,25 +344,25 @@ impl Launch {
         self
     }
 
-    fn note_on(&self, recorder: &mut Recorder, step: Step, places: &[Range<usize>]) -> Option<()> {
+    fn note_on(&self, recorder: &mut Recorder, step: Step, places: &[Range<usize>]) {
         let pointers =
             self.tensors.iter().zip(&self.addresses).enumerate().map(|(at, (it, &value))| {
                 let (value, is_written) = (usize::from(value), self.written.contains(&at));
-                (Place::Word(places[value].start / 8), &**it, self.values[value], is_written)
+                (Place::Word(places[value].start / 8), it, self.values[value], is_written)
             });
         let scalars = self.parameters.iter().map(|&(value, parameter)| ScalarArgument {
             parameter: parameter as usize,
             bytes: places[value].clone(),
         });
-        recorder.note_launch(step, pointers, scalars.collect())
+        recorder.note_launch(step, pointers, scalars.collect());
     }
 
-    /// The argument struct. While a template is recorded, also the bytes that each value takes in it.
+    /// The argument struct. While it is recorded, also the bytes that each value takes in it.
     fn pack(&self, cx: &mut Context) -> Result<(Arguments, Vec<Range<usize>>)> {
         let index = if self.signature.wide_indices { 8 } else { 4 };
         // No field takes more than a word, and only a walk has fields without values.
         let room = self.values.len() + 2 * self.signature.walk_rank * self.walks + 3;
-        let places = cx.recorder.is_some().then(Vec::new);
+        let places = cx.is_recording().then(Vec::new);
         let mut packed = Packed { words: smallvec![0; room], bytes: 0, places };
         let mut values = &self.values[..];
         let mut take =

@@ -12,6 +12,7 @@ pub(crate) mod plans;
 pub(crate) mod prepacked;
 pub(crate) mod profiler;
 pub(crate) mod settings;
+pub(crate) mod step;
 pub(crate) mod submission;
 pub(crate) mod template;
 pub(crate) mod tensor;

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use crate::base::layout::coalesce;
 use crate::runtime::memory::Buffer;
-use crate::{Context, DType, Layout, Result, Tensor, Tensors, Variation};
+use crate::{Context, DType, Device, Layout, Result, Tensor, Tensors, Variation};
 
 /// Room for a weight that several layers share, each with a norm of its own.
 const COPIES_PER_BUFFER: usize = 8;
@@ -33,7 +33,7 @@ pub(crate) struct History {
     version: AtomicU64,
     /// The last launch in the submission queue that writes it.
     ticket: AtomicU64,
-    copies: Mutex<Vec<Copy>>,
+    copies: Mutex<Vec<Prepacked>>,
     /// Whether it is a part of a joined copy.
     pub(crate) is_joined_weight: AtomicBool,
 }
@@ -49,24 +49,36 @@ pub(crate) struct Lookup {
 impl Lookup {
     /// The copy of what these buffers hold now, if there is one.
     pub(crate) fn find(&self, sources: &[&Buffer]) -> Option<Tensors> {
-        let versions = sources.iter().map(|it| it.history.version());
-        let is_it = |copy: &&Copy| {
-            copy.sources.iter().map(|it| Some(it.1)).eq(versions.clone()) && copy.lookup == *self
-        };
-        sources[0].history.copies.lock().iter().find(is_it).map(|copy| copy.targets.clone())
+        sources[0].history.copies.lock().iter().find_map(|copy| copy.serve(self, sources))
     }
 }
 
-struct Copy {
+/// One copy.
+pub(crate) struct Prepacked {
     lookup: Lookup,
     /// The buffer of each source, and its version.
     sources: Vec<(Weak<Buffer>, u64)>,
+    /// Stay shared, so that no operation overwrites them.
     targets: Tensors,
 }
 
-impl Copy {
+impl Prepacked {
+    /// Its tensors, if it is that copy of what these buffers hold now.
+    pub(crate) fn serve(&self, lookup: &Lookup, sources: &[&Buffer]) -> Option<Tensors> {
+        let versions = sources.iter().map(|it| it.history.version());
+        (self.sources.iter().map(|it| Some(it.1)).eq(versions) && self.lookup == *lookup)
+            .then(|| self.targets.clone())
+    }
+
+    /// Notes that it has been made again. With a source that a graph writes, it is never current.
+    pub(crate) fn note_remade(&mut self) {
+        for (buffer, version) in &mut self.sources {
+            *version = buffer.upgrade().and_then(|it| it.history.version()).unwrap_or(*version);
+        }
+    }
+
     /// Whether no source has been written or dropped since it was made.
-    fn is_current(&self) -> bool {
+    pub(crate) fn is_current(&self) -> bool {
         self.sources.iter().all(|(buffer, version)| {
             buffer.upgrade().is_some_and(|buffer| buffer.history.version() == Some(*version))
         })
@@ -111,7 +123,6 @@ impl History {
 impl Context<'_> {
     pub(crate) fn note_write(&self, buffer: &Buffer) {
         buffer.history.note_write(self.is_capturing());
-        self.recording.iter().for_each(|recording| recording.note_write(buffer));
     }
 
     /// The tensors that `recipe` makes of `sources`. They are not to be written.
@@ -121,11 +132,9 @@ impl Context<'_> {
         sources: &[&Tensor],
         targets: &[(Layout, DType)],
     ) -> Result<Tensors> {
-        let allocate = |cx: &mut Context| -> Result<Tensors> {
-            targets
-                .iter()
-                .map(|(layout, dtype)| cx.device.allocate(layout.clone(), *dtype))
-                .collect()
+        let device = self.device;
+        let allocate = |how: fn(&Device, Layout, DType) -> Result<Tensor>| -> Result<Tensors> {
+            targets.iter().map(|(layout, dtype)| how(device, layout.clone(), *dtype)).collect()
         };
         let make = |cx: &mut Context, targets: Tensors| {
             let sources: Vec<_> = sources.iter().copied().cloned().collect();
@@ -135,7 +144,7 @@ impl Context<'_> {
             sources.iter().map(|source| source.buffer().history.version()).collect();
         let Some(versions) = versions else {
             self.note_variation(Variation::Lasting);
-            return allocate(self).and_then(|targets| make(self, targets));
+            return make(self, allocate(Device::allocate)?);
         };
 
         // Two views of the same elements may differ in the strides of their unit axes.
@@ -148,29 +157,37 @@ impl Context<'_> {
             sources: sources.iter().map(form).collect(),
             first_target: targets[0].clone(),
         };
-        if self.is_capturing() {
-            if let Some(found) = self.captured_copy(&lookup, &versions) {
-                return Ok(found);
-            }
-            let targets = self.uncaptured(allocate)?;
-            return self.capture_as_refresh(lookup, sources, |cx| make(cx, targets));
-        }
         let buffers: SmallVec<[_; 8]> = sources.iter().map(|it| &**it.buffer()).collect();
         let is_sound = |found: &Tensors| {
-            !found.iter().any(|it| self.device.runtime.submissions.has_poisoned(it.buffer()))
+            !found.iter().any(|it| device.runtime.submissions.has_poisoned(it.buffer()))
         };
-        if let Some(found) = lookup.find(&buffers).filter(is_sound) {
-            self.tell_recorder(|recorder| recorder.note_prepacked(lookup, sources, &found));
-            return Ok(found);
+        // A graph has copies of its own, since it needs the launches that make them.
+        let found = match &self.recording {
+            Some(capture) => capture.find_copy(&lookup, &buffers),
+            None => lookup.find(&buffers).filter(is_sound),
+        };
+        let (is_found, copies) = (found.is_some(), &buffers[0].history.copies);
+        if !is_found {
+            self.note_variation(Variation::Lasting);
+            copies.lock().retain(Prepacked::is_current);
         }
-        self.note_variation(Variation::Lasting);
-        let copies = &buffers[0].history.copies;
-        copies.lock().retain(Copy::is_current);
-        let targets = allocate(self).and_then(|targets| make(self, targets))?;
+        let targets = found.map_or_else(|| allocate(Device::allocate_lasting), Ok)?;
+        self.tell_recorder(|recorder| recorder.note_prepacked(&lookup, sources, &targets));
+        if is_found {
+            return Ok(targets);
+        }
+
+        let first_launch = self.recording.as_ref().map_or(0, |capture| capture.position());
+        let targets = make(self, targets)?;
         let sources = sources.iter().map(|it| Arc::downgrade(it.buffer())).zip(versions).collect();
-        let mut copies = copies.lock();
-        copies.truncate(COPIES_PER_BUFFER - 1);
-        copies.insert(0, Copy { lookup, sources, targets: targets.clone() });
+        let copy = Prepacked { lookup, sources, targets: targets.clone() };
+        if let Some(capture) = &self.recording {
+            capture.keep_copy(copy, first_launch);
+        } else {
+            let mut copies = copies.lock();
+            copies.truncate(COPIES_PER_BUFFER - 1);
+            copies.insert(0, copy);
+        }
         Ok(targets)
     }
 }

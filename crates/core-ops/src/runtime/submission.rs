@@ -18,9 +18,9 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use crate::base::exit::Visit;
-use crate::runtime::capture::Step;
 use crate::runtime::graphs::DriverGraphs;
 use crate::runtime::memory::Buffer;
+use crate::runtime::step::Step;
 use crate::{Context, Error, Guards, Result};
 
 /// Beyond this the first thread waits, as it would for a driver whose queue is full.

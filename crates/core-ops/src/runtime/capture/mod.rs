@@ -1,36 +1,27 @@
 //! Capturing work once, to replay it with one call into the driver.
 //!
-//! Captured work runs as usual, and each launch is also noted on a tape. Only at the end does the
-//! driver capture the stream, while the tape is played into it. Until then anything is allowed that
-//! a driver's capture forbids: planning, compiling, allocating, copying, waiting, other threads'
-//! work. A capture that cannot become a graph loses nothing but its tape.
+//! Captured work runs as usual, and is recorded as one [template](super::template). Only at the end
+//! does the driver capture the stream, while those launches are queued again. Until then anything is
+//! allowed that a driver's capture forbids: planning, compiling, allocating, copying, waiting, other
+//! threads' work. A capture that cannot become a graph loses nothing but its record.
 
 mod draws;
 mod gate;
+mod graph;
 mod recording;
-mod refresh;
 mod succession;
-mod tape;
 
 use std::ops::Range;
 use std::sync::Arc;
 
+use draws::Draws;
 pub(crate) use gate::{Gated, planning, without_planning};
+pub use graph::Graph;
 use recording::IS_PAUSED;
 pub(crate) use recording::{Recording, Recordings};
-use tape::Tape;
-pub(crate) use tape::{Arguments, Step};
 
-use crate::explain::Route;
 use crate::runtime::Generator;
-use crate::runtime::profiler::Label;
 use crate::{Context, Device, Error, FaultLog, Result, Tensor};
-use draws::Draws;
-
-/// Captured work. It keeps its plans, kernels and memory alive, but is no owner of any tensor.
-pub struct Graph {
-    tape: Tape,
-}
 
 impl Device {
     /// Runs `work`, and returns its result with a graph that does the same again, at the same
@@ -49,8 +40,7 @@ impl Device {
     /// From now on, captures the operations that report to `faults`, and this thread's uploads.
     pub fn begin_capture(&self, faults: &Arc<FaultLog>) {
         self.discard_capture(faults);
-        let tape = Tape::new(self);
-        self.recordings.open(faults, tape);
+        self.recordings.open(self, faults);
     }
 
     /// Makes a capture in progress, if there is one, end in an error with this reason.
@@ -62,7 +52,9 @@ impl Device {
 
     /// Ends a capture in progress, if there is one, without a graph.
     pub fn discard_capture(&self, faults: &Arc<FaultLog>) {
-        self.recordings.close(faults);
+        if let Some(recording) = self.recordings.close(faults) {
+            recording.invalidate("it was discarded");
+        }
     }
 
     /// Ends a capture, also if it fails. The caller must not have the device's context.
@@ -73,20 +65,20 @@ impl Device {
         let mut cx = self.context(Arc::default());
         let recording = self.recordings.close(faults);
         let recording = recording.ok_or_else(|| refuse("another capture began inside it"))?;
-        let mut tape = recording.take_tape("it has ended")?;
-        if tape.memory.has_lost_an_input() {
+        let mut graph = recording.end("it has ended")?;
+        if graph.has_lost_an_input() {
             return Err(refuse(
                 "the captured work replaced or dropped a tensor that it reads, so every replay \
                  would read the old value: update it in place, with slice_assign",
             ));
         }
-        if tape.memory.has_an_input_among(&run_before) {
+        if graph.inputs().any(|it| run_before.contains(&it.serial)) {
             return Err(refuse(
                 "each run of the captured work reads a new tensor from the run before, and no \
                  replay would: update it in place, with slice_assign",
             ));
         }
-        if tape.memory.has_an_input_among(&(tape.first_buffer..u64::MAX)) {
+        if graph.inputs().any(|it| it.serial >= recording.first_buffer) {
             return Err(refuse(
                 "the captured work reads what another thread computed meanwhile, and no replay \
                  would compute that again",
@@ -100,77 +92,11 @@ impl Device {
                 "driver graph",
                 &format!("{fault}, so each launch is replayed alone"),
             );
-        } else if wanted != Some(false) && !tape.run.steps.is_empty() {
-            // SAFETY: this thread has the context, and the tape keeps its memory alive.
-            unsafe { tape.run.capture(&*self.runtime) }?;
+        } else if wanted != Some(false) && !graph.run.steps.is_empty() {
+            // SAFETY: this thread has the context, and the graph keeps its memory alive.
+            unsafe { graph.run.capture(&*self.runtime) }?;
         }
-        Ok(Graph { tape })
-    }
-}
-
-impl Graph {
-    /// Queues the captured work, in a context of the device that captured it.
-    pub fn replay(&mut self, cx: &mut Context) -> Result<()> {
-        assert!(self.tape.runs_on(&cx.device.runtime), "the graph is another device's");
-        if let Some(outer) = &cx.recording {
-            outer.invalidate("the captured work replays another graph");
-        }
-        let (successions, mut loans) = (&cx.device.recordings.successions, Vec::new());
-        successions.prune();
-        if self.tape.memory.has_lost_an_input() {
-            return Err(Error::Invalid(
-                "a tensor that the graph reads was replaced or dropped: keep it alive, and refresh \
-                 it with slice_assign"
-                    .into(),
-            ));
-        }
-        let queued =
-            successions.lend(cx, &self.tape.memory, &mut loans).and_then(|()| self.queue(cx));
-        loans
-            .into_iter()
-            .rev()
-            .map(|loan| loan.end(cx, &self.tape.memory))
-            .fold(queued, Result::and)
-    }
-
-    fn queue(&mut self, cx: &mut Context) -> Result<()> {
-        cx.device.runtime.submissions.drain();
-        self.tape.memory.check_inputs(&cx.device.runtime.submissions)?;
-        if self.tape.can_meet_bad_data {
-            cx.enroll_replay()?;
-        }
-        let name = || format!("a graph of {} launches", self.tape.run.steps.len());
-        let timing = cx.start_timing(|| Label {
-            name: name(),
-            route: Route::Replay,
-            solver: None,
-            bytes: 0,
-        })?;
-        // SAFETY: this thread has the context, and the tape keeps everything alive.
-        unsafe {
-            self.tape.refreshes.iter_mut().try_for_each(|refresh| refresh.queue_if_stale())?;
-            self.tape.run.queue()
-        }?;
-        cx.end_timing(timing)?;
-        self.tape.memory.spread_suspicion(cx.take_suspicion());
-        cx.caches.stats.graph_replays += 1;
-        cx.trace_replay(self.tape.run.steps.len());
-        Ok(())
-    }
-
-    /// Makes later replays queue each launch by itself.
-    pub(crate) fn take_apart(&mut self) {
-        self.tape.run.graph = None;
-    }
-
-    /// Makes later replays draw the next random numbers of `generator`.
-    pub fn redraw(&self, device: &Device, generator: &mut Generator) -> Result<()> {
-        self.tape.draws.as_ref().map_or(Ok(()), |draws| draws.move_to(device, generator))
-    }
-
-    /// Whether a replay may read or write the memory of `tensor`.
-    pub fn uses(&self, tensor: &Tensor) -> bool {
-        self.tape.memory.includes(tensor) || tensor.buffer().is_leased()
+        Ok(graph)
     }
 }
 
@@ -227,19 +153,15 @@ impl Context<'_> {
         }
     }
 
-    pub(crate) fn note_faults_on_tape(&self) {
-        self.recording.iter().for_each(|it| _ = it.write(|tape| tape.can_meet_bad_data = true));
-    }
-
     /// In a capture, notes that these counters are drawn, and gives the tensor that shifts them.
     pub(crate) fn note_draw(&self, first: Generator, count: usize) -> Result<Option<Tensor>> {
         let Some(recording) = &self.recording else { return Ok(None) };
-        let Some(earlier) = recording.write(|tape| tape.draws.take()) else { return Ok(None) };
+        let Some(earlier) = recording.write(|_, graph| graph.draws.take()) else { return Ok(None) };
         let mut draws = earlier.map_or_else(|| Draws::new(self.device, first), Ok)?;
         if !draws.include(first, count) {
             recording.invalidate("the device was seeded during the capture");
         }
-        Ok(recording.write(|tape| tape.draws.insert(draws).shift.clone()))
+        Ok(recording.write(|_, graph| graph.draws.insert(draws).shift.clone()))
     }
 }
 

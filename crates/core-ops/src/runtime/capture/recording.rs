@@ -2,16 +2,17 @@
 
 use std::cell::Cell;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread::{self, ThreadId};
 
 use parking_lot::Mutex;
 
-use super::Step;
+use super::Graph;
 use super::succession::Successions;
-use super::tape::Tape;
 use crate::runtime::memory::{Allocator, Buffer};
-use crate::{Error, FaultLog, Result, Tensor};
+use crate::runtime::prepacked::{Lookup, Prepacked};
+use crate::runtime::template::{Origin, Recorder};
+use crate::{Device, Error, FaultLog, Result, Tensor, Tensors};
 
 /// These also end a capture that a panic left open.
 const MOST_STEPS: usize = 100_000;
@@ -26,47 +27,64 @@ thread_local! {
 pub(crate) struct Recording {
     faults: Arc<FaultLog>,
     owner: ThreadId,
+    /// The serial number of the first buffer that anyone made during the capture.
+    pub(super) first_buffer: u64,
+    uploaded_bytes: AtomicUsize,
     state: Mutex<State>,
 }
 
 struct State {
     /// Or the reason why there can be no graph.
-    tape: Result<Tape>,
+    unfinished: Result<(Recorder, Graph)>,
     /// The thread whose context launches for it now. A `sync` does that for other threads.
     writer: Option<ThreadId>,
 }
 
 impl Recording {
-    /// Notes a launch that has just been queued, and the buffers that it uses.
-    pub(crate) fn note<'b>(&self, step: Step, buffers: impl IntoIterator<Item = &'b Arc<Buffer>>) {
-        let length = self.write(|tape| {
-            buffers.into_iter().for_each(|buffer| tape.memory.note_use(buffer));
-            tape.run.steps.push(step);
-            tape.run.steps.len()
-        });
-        if length > Some(MOST_STEPS) {
+    /// `None` if the capture was given up.
+    pub(crate) fn write<T>(
+        &self,
+        change: impl FnOnce(&mut Recorder, &mut Graph) -> T,
+    ) -> Option<T> {
+        let mut state = self.state.lock();
+        let (recorder, graph) = state.unfinished.as_mut().ok()?;
+        let pinned = recorder.bindings.len();
+        let result = change(recorder, graph);
+        recorder.bindings[pinned..].iter().for_each(|binding| graph.pin(binding));
+        if recorder.position() > MOST_STEPS {
+            drop(state);
             self.invalidate(&format!("a graph holds at most {MOST_STEPS} launches"));
         }
+        Some(result)
     }
 
-    pub(crate) fn note_write(&self, buffer: &Buffer) {
-        self.write(|tape| tape.memory.written.insert(buffer.serial));
+    pub(crate) fn position(&self) -> usize {
+        self.write(|recorder, _| recorder.position()).unwrap_or(0)
     }
 
-    pub(super) fn write<T>(&self, change: impl FnOnce(&mut Tape) -> T) -> Option<T> {
-        self.state.lock().tape.as_mut().ok().map(change)
+    pub(crate) fn find_copy(&self, lookup: &Lookup, sources: &[&Buffer]) -> Option<Tensors> {
+        self.write(|_, graph| graph.copies.iter().find_map(|it| it.0.serve(lookup, sources)))?
+    }
+
+    /// Sets the launches from a position on apart, as those that make `copy`.
+    pub(crate) fn keep_copy(&self, copy: Prepacked, position: usize) {
+        self.write(|recorder, graph| graph.copies.push((copy, recorder.take_run(position))));
     }
 
     /// Gives the capture up. Its work goes on as usual. The first reason is kept.
     pub(super) fn invalidate(&self, reason: &str) {
-        drop(self.take_tape(reason));
+        // As a graph, which lets go of its plans outside any driver's capture.
+        drop(self.end(reason));
     }
 
-    pub(super) fn take_tape(&self, reason: &str) -> Result<Tape> {
-        match &mut self.state.lock().tape {
+    /// Later calls fail with `reason`.
+    pub(super) fn end(&self, reason: &str) -> Result<Graph> {
+        let (recorder, mut graph) = match &mut self.state.lock().unfinished {
             Err(first) => Err(first.clone()),
-            tape => std::mem::replace(tape, Err(Error::Invalid(reason.to_owned()))),
-        }
+            unfinished => std::mem::replace(unfinished, Err(Error::Invalid(reason.to_owned()))),
+        }?;
+        graph.bind(recorder);
+        Ok(graph)
     }
 
     pub(super) fn set_writing(&self, is_writing: bool) {
@@ -83,9 +101,15 @@ pub(crate) struct Recordings {
 }
 
 impl Recordings {
-    pub(super) fn open(&self, faults: &Arc<FaultLog>, tape: Tape) {
-        let state = State { tape: Ok(tape), writer: None }.into();
-        let recording = Recording { faults: faults.clone(), owner: thread::current().id(), state };
+    pub(super) fn open(&self, device: &Device, faults: &Arc<FaultLog>) {
+        let unfinished = Ok((Recorder::default(), Graph::empty(device)));
+        let recording = Recording {
+            faults: faults.clone(),
+            owner: thread::current().id(),
+            first_buffer: device.allocator.buffers_made(),
+            uploaded_bytes: AtomicUsize::new(0),
+            state: State { unfinished, writer: None }.into(),
+        };
         let mut open = self.open.lock();
         open.push(Arc::new(recording));
         self.any.store(true, Ordering::Release);
@@ -105,9 +129,10 @@ impl Recordings {
     /// A buffer, which is a graph's own if this thread launches for one.
     pub(crate) fn allocate(&self, allocator: &Arc<Allocator>, bytes: usize) -> Result<Arc<Buffer>> {
         let captured = self.written_by_this_thread().and_then(|recording| {
-            recording.write(|tape| {
-                let buffer = Arc::new(allocator.allocate(bytes, tape.memory.pool.as_ref())?);
-                tape.memory.note_allocation(&buffer);
+            recording.write(|recorder, graph| {
+                let buffer = Arc::new(allocator.allocate(bytes, graph.pool.as_ref())?);
+                buffer.history.note_write(true);
+                recorder.declare(&buffer, Origin::Made);
                 Ok(buffer)
             })
         });
@@ -115,9 +140,14 @@ impl Recordings {
     }
 
     pub(crate) fn note_upload(&self, tensor: &Tensor) {
-        if let Some(recording) = self.of_this_thread()
-            && recording.write(|tape| tape.memory.note_upload(tensor))
-                > Some(MOST_UPLOADED_MIB << 20)
+        let Some(recording) = self.of_this_thread() else { return };
+        recording.write(|recorder, graph| {
+            recorder.declare(tensor.buffer(), Origin::Constant);
+            graph.uploads.push(tensor.clone());
+        });
+        let bytes = tensor.buffer_bytes();
+        if recording.uploaded_bytes.fetch_add(bytes, Ordering::Relaxed) + bytes
+            > MOST_UPLOADED_MIB << 20
         {
             recording
                 .invalidate(&format!("a graph holds at most {MOST_UPLOADED_MIB} MiB of uploads"));

@@ -7,8 +7,9 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use super::tape::Memory;
+use super::Graph;
 use crate::runtime::memory::{Buffer, Lease};
+use crate::runtime::template::Origin;
 use crate::{Context, Error, Layout, Result, Suspicion, Tensor};
 
 /// Copies the first tensor into the second.
@@ -47,14 +48,13 @@ impl Successions {
     pub(super) fn lend(
         &self,
         cx: &mut Context,
-        memory: &Memory,
+        graph: &Graph,
         loans: &mut Vec<Loan>,
     ) -> Result<()> {
         let pair = |it: &Succession| {
             let heir = Tensor::new(it.heir.upgrade()?, it.layout.clone(), it.original.dtype());
             let is_seen = it.original.owners() > 1;
-            memory
-                .reads(it.original.buffer())
+            (graph.binding(it.original.buffer())?.origin == Origin::Input)
                 .then(|| (it.original.clone(), heir, is_seen, it.copy_into))
         };
         let pairs: Vec<_> = self.0.lock().iter().filter_map(pair).collect();
@@ -81,9 +81,9 @@ impl Successions {
 
 impl Loan {
     /// Hands what the graph wrote to the heir, and restores the old values.
-    pub(super) fn end(self, cx: &mut Context, memory: &Memory) -> Result<()> {
+    pub(super) fn end(self, cx: &mut Context, graph: &Graph) -> Result<()> {
         let copy_into = self.copy_into;
-        if memory.written.contains(&self.original.buffer_serial()) {
+        if graph.binding(self.original.buffer()).is_some_and(|it| it.is_written) {
             copy_into(cx, &self.original, &self.heir)?;
             Suspicion::of([&self.original]).attach_to(&self.heir);
         }

@@ -128,8 +128,8 @@ impl Context<'_> {
         self.note_variation(Variation::Lasting);
         let (address, op) = (self.record()?.address(), self.op);
         let op = position(&mut self.caches.faults.ops, op, |known, op| known == op);
-        if self.is_capturing() {
-            self.note_faults_on_tape();
+        if let Some(capture) = &self.recording {
+            capture.write(|_, graph| graph.can_meet_bad_data = true);
             return self.enroll_replay().map(|()| (address, op));
         }
         Ok((address, self.next_ticket() | op))

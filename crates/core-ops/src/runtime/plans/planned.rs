@@ -10,8 +10,9 @@ use super::kind;
 use crate::base::exit;
 use crate::explain::Route;
 use crate::hal::{Activation, NormMode, Operands, Plan, Problem, Role, Support, Traits};
-use crate::runtime::capture::{self, Step};
+use crate::runtime::capture;
 use crate::runtime::profiler::Label;
+use crate::runtime::step::Step;
 use crate::runtime::template::Place;
 use crate::runtime::trace;
 use crate::store::Record;
@@ -115,19 +116,9 @@ impl Planned {
         if is_first {
             cx.note_variation(Variation::Passing);
         }
-        cx.tell_recorder(|recorder| {
-            let of = |role| tensors.iter().find(|it| it.0 == role).expect("it was checked").1;
-            let given = self.problem.operands();
-            let given = given.iter().map(|it| (Place::Operand(it.role), of(it.role), it.written));
-            let scratch = (!workspace.is_empty()).then_some((Place::Workspace, &workspace, true));
-            let pointers = given.chain(scratch);
-            let pointers =
-                pointers.map(|(place, it, writes)| (place, &**it.buffer(), it.address(), writes));
-            recorder.note_launch(step(), pointers, Vec::new())
-        });
         let timing = cx.start_timing(|| self.label())?;
         // A user's engine runs on the user's thread, and a first run may compile.
-        if cx.prepare_launch(buffers.clone(), !self.is_an_engines() && !is_first)? {
+        if cx.prepare_launch(buffers, !self.is_an_engines() && !is_first)? {
             cx.defer(step(), written);
         } else if is_first {
             let _outside_captures = capture::planning();
@@ -143,9 +134,16 @@ impl Planned {
             unsafe { self.plan.lock().run(&operands, workspace.address()) }?;
         }
         cx.end_timing(timing)?;
-        if let Some(recording) = &cx.recording {
-            recording.note(step(), buffers);
-        }
+        cx.tell_recorder(|recorder| {
+            let of = |role| tensors.iter().find(|it| it.0 == role).expect("it was checked").1;
+            let given = self.problem.operands();
+            let given = given.iter().map(|it| (Place::Operand(it.role), of(it.role), it.written));
+            let scratch = (!workspace.is_empty()).then_some((Place::Workspace, &workspace, true));
+            let pointers = given.chain(scratch);
+            let pointers =
+                pointers.map(|(place, it, writes)| (place, it.buffer(), it.address(), writes));
+            recorder.note_launch(step(), pointers, Vec::new());
+        });
         cx.device.allocator().check_guards()?;
         let of = |role| tensors.iter().find(|it| it.0 == role).map(|it| it.1);
         if leaves_negative_zeros(&self.problem, of(Role::Input)) {

@@ -6,21 +6,24 @@
 //! goes by, it reports as a [`Variation`], and it then stays out of any template.
 //!
 //! A template's *values* are its inputs, and then the results of its steps.
+//!
+//! A [capture](super::capture) is recorded in the same way, but its slots keep their buffers.
 
+mod batch;
 mod recorder;
 mod replay;
 
 use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
 
-pub(crate) use recorder::Recorder;
+pub(crate) use recorder::{Binding, Origin, Recorder};
 pub use replay::Replay;
 
 use crate::diagnostics::stats::Work;
 use crate::hal::{Problem, Role};
-use crate::runtime::capture::Step;
 use crate::runtime::memory::Buffer;
 use crate::runtime::prepacked::Lookup;
+use crate::runtime::step::Step;
 use crate::{Context, DType, Guards, Layout, Tensor};
 
 /// A position in a replay's list of buffers.
@@ -156,15 +159,15 @@ fn is_exclusive(inputs: &[Input], at: usize, aliases: &[usize]) -> bool {
 }
 
 impl Context<'_> {
-    /// Whether templates may be recorded and run now. Captures, explanations, the profiler, guards
-    /// and users' engines have to see each operation.
+    /// Whether templates may be recorded and run now. A capture is being recorded as one already.
+    /// Explanations, the profiler, guards and users' engines have to see each operation.
     pub fn takes_templates(&self) -> bool {
         let settings = self.device.settings();
         settings.templates
             && settings.guards == Guards::Off
             && settings.engines.is_empty()
             && !self.device.profiler.is_on()
-            && self.recording.is_none()
+            && !self.is_capturing()
             && self.caches.traces.is_empty()
             && !self.device.runtime.submissions.has_failed()
     }

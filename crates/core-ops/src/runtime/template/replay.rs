@@ -5,9 +5,9 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::{Action, Input, Launch, Marks, Place, Slot, Stage, Template, View, is_exclusive};
-use crate::runtime::capture::Step;
 use crate::runtime::graphs::RUN_LENGTHS;
 use crate::runtime::memory::Buffer;
+use crate::runtime::step::Step;
 use crate::{Context, Error, Number, Result, Suspicion, Tensor};
 
 /// A template with the buffers that are alive so far.
