@@ -33,7 +33,6 @@ pub use runtime::plans::Engine;
 pub use runtime::settings::{AllocatorMode, Guards, Settings};
 pub use runtime::template::{Input, Replay, Template, Variation};
 pub use runtime::tensor::Tensor;
-pub use select::graphs::CheckedGraph;
 pub use select::tune;
 pub use store::Winner;
 

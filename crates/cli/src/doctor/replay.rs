@@ -14,6 +14,6 @@ pub fn check(device: &Device) -> Pass {
         route = Route::between(&before, &device.stats(), device.properties().platform);
     });
     route.replayed = device.stats().graph_replays > before.graph_replays;
-    let outcome = checked.map(|it| it.largest_error).map_err(|error| error.to_string());
+    let outcome = checked.map_err(|error| error.to_string());
     Pass { name: "changing inputs".into(), route, outcome }
 }

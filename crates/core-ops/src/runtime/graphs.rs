@@ -28,6 +28,7 @@ const SIGHTINGS: u32 = 3;
 /// How often a template is replayed before the driver's graphs are worth their trial.
 const REPLAYS_BEFORE_TRIAL: u32 = 16;
 
+/// Whether repeated launches become graphs.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Standing {
     Untried,
@@ -102,8 +103,8 @@ pub(crate) struct DriverGraphs {
     runtime: Arc<dyn Runtime>,
     gate: Arc<RwLock<()>>,
     pub(crate) standing: Mutex<Standing>,
-    /// What the check on this GPU found wrong, once it has been held.
-    pub(crate) verdict: OnceLock<Option<String>>,
+    /// What the check on this GPU found wrong, once it has been held. Captures go by this alone.
+    pub(crate) found_fault: OnceLock<Option<String>>,
     runs: Mutex<Runs>,
     pub(crate) replays: AtomicU64,
 }
@@ -112,7 +113,14 @@ impl DriverGraphs {
     pub(crate) fn new(runtime: Arc<dyn Runtime>, gate: Arc<RwLock<()>>) -> Self {
         let known = LruCache::unbounded_with_hasher(RandomState::default());
         let (standing, runs) = (Standing::Off.into(), Runs { known, launched: 0 }.into());
-        Self { runtime, gate, standing, verdict: OnceLock::new(), runs, replays: AtomicU64::new(0) }
+        Self {
+            runtime,
+            gate,
+            standing,
+            found_fault: OnceLock::new(),
+            runs,
+            replays: AtomicU64::new(0),
+        }
     }
 
     pub(crate) fn allow(&self, settings: &Settings) {

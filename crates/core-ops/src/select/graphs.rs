@@ -1,5 +1,5 @@
 //! Checks a driver's graph where HIP's have failed: on launches that end in a partial block, and on
-//! inputs that change between replays. The same graph shows whether graphs are faster there.
+//! inputs that change between replays. The same launches show whether graphs are faster there.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -12,6 +12,8 @@ use crate::{Context, DType, Device, Error, Graph, Result, Tensor};
 
 /// A prime, so that no block size divides it.
 const LEN: usize = 1021;
+/// The shortest run, where a graph gains least.
+const LAUNCHES: usize = *RUN_LENGTHS.start();
 const REPLAYS: usize = 4;
 /// One launch too few changes a negative value by 4e-3, and rounding in 256 of them by 2e-5.
 const SLOPE: f64 = 1.0 - 1.0 / 256.0;
@@ -19,32 +21,28 @@ const ACTIVATION: Activation = Activation::LeakyRelu(Real::new(SLOPE));
 const TOLERANCE: f64 = 1e-4;
 const TIMINGS: usize = 8;
 
-/// A graph whose replays were right.
-pub struct CheckedGraph {
-    graph: Graph,
-    _input: Tensor,
-    /// Relative, over all elements and replays.
-    pub largest_error: f64,
-}
-
 impl Device {
     /// Captures up to 256 launches, calls `on_captured`, and compares replays with the CPU's values.
-    pub fn check_graph(&self, launches: usize, on_captured: impl FnOnce()) -> Result<CheckedGraph> {
-        let upload = |values: &[f32]| self.upload(bytemuck::cast_slice(values), &[LEN], DType::F32);
-        let (input, faults) = (upload(&values(0))?, Arc::default());
+    /// Gives the largest relative error.
+    pub fn check_graph(&self, launches: usize, on_captured: impl FnOnce()) -> Result<f64> {
+        let (input, faults) = (self.upload_values(0)?, Arc::default());
         let ((output, activations), mut graph) =
             self.capture(&faults, |cx| chain(cx, &input, launches))?;
         on_captured();
 
         // Capturing has run the work too. If that is wrong already, the graph is not at fault.
         let mut largest_error = self.compare(&output, &values(0), activations)?;
-        for values in (1..=REPLAYS).map(values) {
-            let fresh = upload(&values)?;
+        for round in 1..=REPLAYS {
+            let fresh = self.upload_values(round)?;
             copy::copy_into(&mut self.context(faults.clone()), &fresh, &input)?;
             graph.replay(&mut self.context(faults.clone()))?;
-            largest_error = self.compare(&output, &values, activations)?.max(largest_error);
+            largest_error = self.compare(&output, &values(round), activations)?.max(largest_error);
         }
-        Ok(CheckedGraph { graph, _input: input, largest_error })
+        Ok(largest_error)
+    }
+
+    fn upload_values(&self, round: usize) -> Result<Tensor> {
+        self.upload(bytemuck::cast_slice(&values(round)), &[LEN], DType::F32)
     }
 
     fn compare(&self, output: &Tensor, input: &[f32], activations: i32) -> Result<f64> {
@@ -69,19 +67,20 @@ impl Device {
     pub fn vet_graphs(&self) {
         let (capabilities, graphs) = (self.capabilities(), &self.runtime.submissions.graphs);
         let is_open = self.settings().driver_graphs.is_none() && capabilities.graph_fault.is_none();
-        if is_open && !capabilities.is_cpu() && graphs.verdict.get().is_none() {
+        if is_open && !capabilities.is_cpu() && graphs.found_fault.get().is_none() {
             let mut bench = self.bench.lock();
-            drop(self.checked_on(&mut bench));
+            self.find_graph_fault(&mut bench);
             self.clear(&mut bench);
         }
     }
 
-    /// A graph of the shortest run, where one gains least. A failure stands as the device's verdict.
-    fn checked_on(&self, bench: &mut Option<Box<Device>>) -> Result<CheckedGraph> {
-        let checked = self.opened(bench).and_then(|it| it.check_graph(*RUN_LENGTHS.start(), || ()));
-        let fault = |error| format!("the driver's graphs failed their check ({error})");
-        _ = self.runtime.submissions.graphs.verdict.set(checked.as_ref().err().map(fault));
-        checked
+    /// Holds the check, once for each device.
+    fn find_graph_fault(&self, bench: &mut Option<Box<Device>>) -> Option<&str> {
+        let check = || {
+            let checked = self.opened(bench).and_then(|it| it.check_graph(LAUNCHES, || ()));
+            checked.err().map(|error| format!("the driver's graphs failed their check ({error})"))
+        };
+        self.runtime.submissions.graphs.found_fault.get_or_init(check).as_deref()
     }
 
     /// Decides on the bench whether repeated launches become graphs, if that is due.
@@ -91,35 +90,36 @@ impl Device {
             return;
         }
         let Some(mut bench) = self.bench.try_lock() else { return };
-        // What is still queued would disturb the timings.
-        let are_faster = self.runtime().synchronize().and_then(|()| {
-            let checked = self.checked_on(&mut bench)?;
-            self.opened(&mut bench)?.is_faster(checked)
-        });
+        let are_faster = match self.find_graph_fault(&mut bench) {
+            Some(fault) => Err(fault.to_owned()),
+            // What is still queued would disturb the timings.
+            None => (self.runtime().synchronize())
+                .and_then(|()| self.opened(&mut bench)?.is_graph_faster())
+                .map_err(|error| format!("the driver's graphs could not be timed ({error})")),
+        };
         self.clear(&mut bench);
-        let has_passed = graphs.verdict.get().is_some_and(Option::is_none);
-        let are_faster = are_faster.unwrap_or_else(|error| {
-            let reason =
-                format!("the driver's graphs failed their check, so launches stay apart: {error}");
+        let are_faster = are_faster.unwrap_or_else(|failure| {
+            let reason = format!("{failure}, so launches stay apart");
             self.context(Arc::default()).count_fallback("driver graph", &reason);
             false
-        }) && has_passed;
+        });
         log::info!(
             "repeated launches {} driver graphs",
             if are_faster { "become" } else { "do not become" }
         );
         let standing = &mut *graphs.standing.lock();
         if *standing == Standing::TrialIsDue {
-            *standing =
-                if are_faster { Standing::InUse(*RUN_LENGTHS.start()) } else { Standing::Off };
+            *standing = if are_faster { Standing::InUse(LAUNCHES) } else { Standing::Off };
         }
     }
 
     /// Than its launches one by one.
-    fn is_faster(&self, mut checked: CheckedGraph) -> Result<bool> {
-        let whole = self.time_replay(&mut checked.graph, Timed::Graph)?;
-        checked.graph.take_apart();
-        let apart = self.time_replay(&mut checked.graph, Timed::Launches)?;
+    fn is_graph_faster(&self) -> Result<bool> {
+        let input = self.upload_values(0)?;
+        let (_, mut graph) = self.capture(&Arc::default(), |cx| chain(cx, &input, LAUNCHES))?;
+        let whole = self.time_replay(&mut graph, Timed::Graph)?;
+        graph.take_apart();
+        let apart = self.time_replay(&mut graph, Timed::Launches)?;
         log::debug!("a graph takes {whole:?}, and its launches one by one {apart:?}");
         Ok(whole < apart)
     }

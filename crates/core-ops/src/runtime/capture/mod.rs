@@ -85,7 +85,7 @@ impl Device {
             ));
         }
         let (wanted, graphs) = (self.settings().driver_graphs, &self.runtime.submissions.graphs);
-        let found = graphs.verdict.get().and_then(Option::as_deref);
+        let found = graphs.found_fault.get().and_then(Option::as_deref);
         let fault = self.capabilities().graph_fault.or(found);
         if let (None, Some(fault)) = (wanted, fault) {
             cx.count_fallback(
