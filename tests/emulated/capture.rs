@@ -6,7 +6,7 @@ use burn::tensor::activation::relu;
 use burn::tensor::module::conv2d;
 use burn::tensor::ops::ConvOptions;
 use burn::tensor::{DType, Tensor, capture};
-use burn_miopen::stats;
+use burn_miopen::{DeviceBuilder, stats};
 
 use crate::child::{is_child, rerun};
 use crate::harness::{Source, assert_agrees, miopen};
@@ -70,4 +70,29 @@ fn a_driver_with_faulty_graphs_replays_launch_by_launch() {
         let output = rerun(variables);
         assert!(output.contains(outcome), "{variables:?}: {output}");
     }
+}
+
+#[test]
+fn a_capture_on_the_null_stream_replays_launch_by_launch() {
+    if is_child() {
+        // SAFETY: the default stream is always valid.
+        let device = unsafe { DeviceBuilder::new().stream(std::ptr::null_mut()) }.open(0).unwrap();
+        let mut source = Source::new(device.clone());
+        let input = RefCell::new(source.float([4, 4], DType::F32));
+        let weight = source.float([4, 4], DType::F32);
+        let layer = || input.borrow().clone().matmul(weight.clone()).exp();
+        let mut graph = capture(&device, layer);
+        for _ in 0..2 {
+            let new = source.float([4, 4], DType::F32);
+            input.borrow_mut().inplace(|old| old.slice_assign(0..4, new));
+            // SAFETY: its tensors are alive, and only this thread uses them.
+            assert_eq!(unsafe { graph.replay() }.to_data(), layer().into_data());
+        }
+        let counted = stats(&device);
+        assert!(graph.is_hardware() && counted.graph_replays == 2, "{counted}");
+        let mut fallbacks = counted.fallbacks.iter().filter(|it| it.op == "driver graph");
+        return assert!(fallbacks.any(|it| it.reason.contains("null stream")), "{counted}");
+    }
+    rerun(&[(RELEASE, "7.2.4")]);
+    rerun(&[(RELEASE, "7.2.4"), ("BURN_MIOPEN_DRIVER_GRAPHS", "on")]);
 }

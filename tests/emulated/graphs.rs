@@ -5,7 +5,7 @@ use std::time::Duration;
 use burn::tensor::activation::relu;
 use burn::tensor::module::conv2d;
 use burn::tensor::ops::ConvOptions;
-use burn::tensor::{DType, Device, FloatDType, Tensor, TensorData};
+use burn::tensor::{DType, Device, FloatDType, Tensor, TensorData, capture};
 use burn_miopen::stats;
 use burn_miopen_backend::core::tune::{Clock, Timed};
 
@@ -81,6 +81,26 @@ fn by_default_a_driver_is_tried_first_and_a_faulty_one_is_not_used() {
         (&[SOUND, stale], "used: false, failed: true"),
         (&[(SOUND.0, "7.2.1")], "used: false, failed: false"),
     ] {
+        let output = rerun(variables);
+        assert!(output.contains(outcome), "{variables:?}: {output}");
+    }
+}
+
+#[test]
+fn the_check_before_a_capture_stands_for_the_trial_too() {
+    if is_child() {
+        let device = private(|it| it.clock = Some(graphs_take(1)));
+        let x = Tensor::<1>::ones([4], &device);
+        assert!(capture(&device, || x.clone().exp()).is_hardware());
+        inference(&device)(48);
+        let counted = stats(&device);
+        let failures = counted.fallbacks.iter().filter(|it| it.reason.contains("their check"));
+        return println!("used: {}, failures: {}", counted.graph_replays > 0, failures.count());
+    }
+    let stale = ("BURN_MIOPEN_EMULATOR_STALE_REPLAY", "2");
+    for (variables, outcome) in
+        [(&[SOUND][..], "used: true, failures: 0"), (&[SOUND, stale], "used: false, failures: 2")]
+    {
         let output = rerun(variables);
         assert!(output.contains(outcome), "{variables:?}: {output}");
     }

@@ -190,6 +190,16 @@ impl DriverGraphs {
 }
 
 impl Device {
+    /// Why a capture can have no driver graph, as far as is known. The setting overrules a fault.
+    pub(crate) fn graph_obstacle(&self) -> Option<&str> {
+        if self.runtime.stream().is_some_and(|it| it.as_ptr().is_null()) {
+            return Some("the driver cannot capture the null stream");
+        }
+        let found = self.runtime.submissions.graphs.found_fault.get().and_then(Option::as_deref);
+        let fault = self.capabilities().graph_fault.or(found);
+        fault.filter(|_| self.settings().driver_graphs.is_none())
+    }
+
     /// The driver's stream, for a caller who may queue work on it at any time.
     pub fn share_stream(&self) -> Option<crate::hal::RawStream> {
         let graphs = &self.runtime.submissions.graphs;

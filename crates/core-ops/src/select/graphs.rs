@@ -65,9 +65,9 @@ impl Device {
     /// Checks the driver's graphs before a program's capture relies on them, unless a setting or the
     /// driver's release decides. The caller must not have the device's context.
     pub fn vet_graphs(&self) {
-        let (capabilities, graphs) = (self.capabilities(), &self.runtime.submissions.graphs);
-        let is_open = self.settings().driver_graphs.is_none() && capabilities.graph_fault.is_none();
-        if is_open && !capabilities.is_cpu() && graphs.found_fault.get().is_none() {
+        let graphs = &self.runtime.submissions.graphs;
+        let is_open = self.settings().driver_graphs.is_none() && self.graph_obstacle().is_none();
+        if is_open && !self.capabilities().is_cpu() && graphs.found_fault.get().is_none() {
             let mut bench = self.bench.lock();
             self.find_graph_fault(&mut bench);
             self.clear(&mut bench);

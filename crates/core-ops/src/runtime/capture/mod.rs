@@ -84,15 +84,13 @@ impl Device {
                  would compute that again",
             ));
         }
-        let (wanted, graphs) = (self.settings().driver_graphs, &self.runtime.submissions.graphs);
-        let found = graphs.found_fault.get().and_then(Option::as_deref);
-        let fault = self.capabilities().graph_fault.or(found);
-        if let (None, Some(fault)) = (wanted, fault) {
-            cx.count_fallback(
-                "driver graph",
-                &format!("{fault}, so each launch is replayed alone"),
-            );
-        } else if wanted != Some(false) && !graph.run.steps.is_empty() {
+        if self.settings().driver_graphs == Some(false) {
+            return Ok(graph);
+        }
+        if let Some(obstacle) = self.graph_obstacle() {
+            let reason = format!("{obstacle}, so each launch is replayed alone");
+            cx.count_fallback("driver graph", &reason);
+        } else if !graph.run.steps.is_empty() {
             // SAFETY: this thread has the context, and the graph keeps its memory alive.
             unsafe { graph.run.capture(&*self.runtime) }?;
         }
