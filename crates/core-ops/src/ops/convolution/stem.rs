@@ -31,23 +31,20 @@ impl<'a> Stem<'a> {
         dtype: DType,
         direction: Direction,
     ) -> Result<Option<Self>> {
-        let stem =
-            Self::widened(cx, narrow, dtype).filter(|_| direction != Direction::BackwardData);
+        let gains = direction != Direction::BackwardData
+            && cx.device.uses_matrix_cores(dtype)
+            && cx.device.known_format(dtype) == Some(Format::ChannelsLast)
+            && cx.device.settings().engines.is_empty()
+            && narrow.input.iter().product::<usize>() >= LEAST_ELEMENTS;
+        let stem = gains.then(|| Self::new(narrow)).flatten();
         let Some(stem) = stem else { return Ok(None) };
         let wide = stem.wide.problem(dtype, Format::ChannelsLast);
         Ok(cx.has_real_solver(wide, direction)?.then_some(stem))
     }
 
-    fn widened(cx: &Context, narrow: &'a Geometry, dtype: DType) -> Option<Self> {
+    fn new(narrow: &'a Geometry) -> Option<Self> {
         let &[_, channels, rows, columns] = narrow.weight.as_slice() else { return None };
-        if !cx.device.uses_matrix_cores(dtype)
-            || cx.device.known_format(dtype) != Some(Format::ChannelsLast)
-            || !cx.device.settings().engines.is_empty()
-            || narrow.groups > 1
-            || channels > MOST_CHANNELS
-            || columns == 1
-            || narrow.input.iter().product::<usize>() < LEAST_ELEMENTS
-        {
+        if narrow.groups > 1 || channels > MOST_CHANNELS || columns == 1 {
             return None;
         }
         let mut choices = [channels * rows * columns, channels * columns].into_iter().enumerate();
@@ -84,7 +81,9 @@ impl<'a> Stem<'a> {
         launch
             .sizes("padding", &moved(&narrow.padding, 0))
             .sizes("dilation", &moved(&narrow.dilation, 1));
-        launch.size("chunks", result.len() / lanes).run_each(cx, result.len() / lanes)?;
+        let chunks = result.len() / lanes;
+        let tiles = chunks.div_ceil(cx.threads_per_block().max(wide.input[1] / lanes));
+        launch.size("chunks", chunks).size("tiles", tiles).run_blocks(cx, tiles)?;
         Ok(result)
     }
 }
@@ -107,4 +106,47 @@ pub(super) fn place_for(cx: &mut Context, narrow: &[usize], target: &Tensor) -> 
     }
     copy::fill(cx, target, Number::integer(0, target.dtype()))?;
     Ok(taps(target, narrow))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::ops::convolution::Reference;
+    use crate::{Device, Settings};
+
+    #[test]
+    fn the_wide_convolution_equals_the_narrow_one() {
+        let device = Device::open(0, Settings::from_env().unwrap()).unwrap();
+        let values = |shape: &[usize]| -> Vec<f32> {
+            (0..shape.iter().product()).map(|at: usize| (at * at % 17) as f32 - 8.0).collect()
+        };
+        for (taps, dtype) in [([7, 7], DType::BF16), ([3, 3], DType::F32), ([2, 2], DType::F16)] {
+            let weight = [64, 3, taps[0], taps[1]];
+            let narrow = Geometry::new(&[2, 3, 13, 19], &weight, [&[2, 1], &[3, 2], &[1, 2]]);
+            let (stem, given) = (Stem::new(&narrow).unwrap(), [&narrow.input[..], &weight]);
+            let given = given.map(|shape| (values(shape), shape));
+            let cx = &mut device.context(Arc::default());
+            let [image, filter] = given.each_ref().map(|(values, shape)| {
+                let tensor = device.upload(bytemuck::cast_slice(values), shape, DType::F32);
+                copy::cast(cx, &tensor.unwrap(), dtype).unwrap()
+            });
+            let layout = Layout::in_format(&stem.wide.weight, Format::ChannelsLast);
+            let wide_filter = device.allocate(layout, dtype).unwrap();
+            let place = place_for(cx, &weight, &wide_filter).unwrap();
+            copy::copy_into(cx, &filter, &place).unwrap();
+            let wide = [stem.input(cx, &image).unwrap(), wide_filter].map(|tensor| {
+                let tensor = copy::packed_as(cx, &tensor, DType::F32).unwrap();
+                let mut values = vec![0_f32; tensor.len()];
+                device.download(&tensor, bytemuck::cast_slice_mut(&mut values)).unwrap();
+                values
+            });
+            assert_eq!(
+                Reference::new(&stem.wide, Direction::Forward, [&wide[0], &wide[1]]).values(),
+                Reference::new(&narrow, Direction::Forward, [&given[0].0, &given[1].0]).values(),
+                "{taps:?}"
+            );
+        }
+    }
 }
