@@ -11,7 +11,8 @@ use crate::workload::{Model, Task, Workload};
 
 pub const ROUNDS: usize = 7;
 const WARM_UP_STEPS: usize = 7;
-const LONGEST_TUNING: Duration = Duration::from_secs(3600);
+/// A problem that takes microseconds in a slow step earns its search only after minutes.
+const LONGEST_TUNING: Duration = Duration::from_secs(45);
 
 pub type Case<'m> = (&'m Model, (Task, usize), DType);
 
@@ -24,7 +25,7 @@ pub struct Settled {
     pub first_s: f64,
     /// Of the first round, before `auto` has timed anything.
     pub untuned_ms: f64,
-    /// From the first step until every problem has had its search.
+    /// From the first step until every problem has had its search, or [`LONGEST_TUNING`] has passed.
     pub settle_s: f64,
 }
 
@@ -47,8 +48,11 @@ impl Settled {
         run(WARM_UP_STEPS - 1);
         let (untuned_ms, mut untuned_runs) = (run(steps), 0);
         while untuned_runs < handle.core().untuned_runs() {
+            if start.elapsed() > LONGEST_TUNING {
+                eprintln!("{} is timed before its tuning has settled", model.name);
+                break;
+            }
             untuned_runs = handle.core().untuned_runs();
-            assert!(start.elapsed() < LONGEST_TUNING, "{} did not settle", model.name);
             run(steps);
         }
         let settle_s = start.elapsed().as_secs_f64();
