@@ -1,4 +1,4 @@
-//! One thread compiles, and the others go on.
+//! How kernels are compiled, and that other threads go on meanwhile.
 
 use std::sync::Mutex;
 use std::sync::mpsc::{Receiver, Sender, channel};
@@ -12,6 +12,7 @@ use crate::child::{is_child, rerun_cold};
 use crate::harness::{Source, agree, miopen};
 use crate::layers::CONV;
 use crate::read;
+use crate::warnings::warnings;
 
 /// Stops the thread that logs a line with this start, says so, and waits to be let go.
 struct Trap(Mutex<Option<Snare>>);
@@ -67,4 +68,16 @@ fn neither_a_new_kernel_nor_a_new_plan_holds_up_another_thread() {
             assert_eq!(stalled.join().unwrap(), reader.join().unwrap());
         });
     }
+}
+
+#[test]
+fn kernels_need_no_header_of_hips_and_clash_with_none() {
+    const UNKNOWN_OPTION: &str = "BURN_MIOPEN_EMULATOR_UNKNOWN_OPTION";
+    if !is_child() {
+        rerun_cold(&[]);
+        return drop(rerun_cold(&[(UNKNOWN_OPTION, "--hiprtc-no-builtin-header")]));
+    }
+    let warnings = warnings(|| agree(|it| read![it.float([3, 300], F32).sin().sum_dim(1)]));
+    let has_header = warnings.iter().any(|it| it.contains("compiled with HIP's header"));
+    assert_eq!(has_header, std::env::var_os(UNKNOWN_OPTION).is_some(), "{warnings:?}");
 }

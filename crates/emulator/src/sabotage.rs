@@ -27,6 +27,7 @@ pub struct Sabotage {
     pub replay: Countdown,
     compile: Countdown,
     uncompilable_kernel: Option<String>,
+    pub unknown_option: Option<String>,
     careless_kernel: Option<String>,
     damaged_kernels: [(Damage, Option<String>); 3],
     pub skips_execution: bool,
@@ -77,6 +78,7 @@ impl Sabotage {
             replay: countdown("STALE_REPLAY", "graph replay")?,
             compile: countdown("FAIL_COMPILE", "compile")?,
             uncompilable_kernel: kernel("FAIL_COMPILE_OF")?,
+            unknown_option: variable("UNKNOWN_OPTION", "an option", |text| Some(text.into()))?,
             careless_kernel: kernel("LEAVE_ERROR")?,
             damaged_kernels: [
                 (Damage::Corruption, kernel("CORRUPT")?),

@@ -10,6 +10,8 @@ use crate::release::Release;
 
 /// What the `hip` platform passes besides the architecture.
 const OPTIONS: [&str; 2] = ["-O3", "-ffp-contract=off"];
+/// And what it adds for a kernel that no user wrote.
+const WITHOUT_HEADER: [&str; 2] = ["--hiprtc-no-builtin-header", "-nogpuinc"];
 
 type Program = *mut c_void;
 type Strings = *const *const c_char;
@@ -37,10 +39,12 @@ impl Hiprtc {
     }
 
     /// Returns the code object. An error carries the compiler's log.
-    pub fn compile(&self, source: Vec<u8>, arch: &str) -> Result<Vec<u8>> {
+    pub fn compile(&self, source: Vec<u8>, arch: &str, is_users: bool) -> Result<Vec<u8>> {
         let source = CString::new(source)?;
         let target = format!("--offload-arch={arch}");
-        let options = [&*target].into_iter().chain(OPTIONS).map(CString::new);
+        let options = [&*target].into_iter().chain(OPTIONS);
+        let options = options.chain(WITHOUT_HEADER.into_iter().filter(|_| !is_users));
+        let options = options.map(CString::new);
         let options = options.collect::<Result<Vec<_>, _>>()?;
         let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
         let (mut program, name, none) = (ptr::null_mut(), c"kernel.hip".as_ptr(), ptr::null());

@@ -144,7 +144,9 @@ pub fn work(release: Release, arch: &str, kernels: &[PathBuf]) -> Result<()> {
     let mut failures = 0;
     for path in kernels {
         let source = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-        match hiprtc.compile(source, arch).and_then(|code| hiprtc::scratch_bytes(&code)) {
+        let is_users =
+            path.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b"user-"));
+        match hiprtc.compile(source, arch, is_users).and_then(|code| hiprtc::scratch_bytes(&code)) {
             Ok(0) => {}
             Ok(bytes) => {
                 eprintln!("{arch}: {} uses {bytes} bytes of scratch memory", path.display());

@@ -160,9 +160,9 @@ pub trait Runtime: Any + Send + Sync {
         None
     }
 
-    /// Compiles a translation unit that needs no header. Floating-point contraction is off, so
+    /// Compiles a translation unit that includes no header. Floating-point contraction is off, so
     /// that fusing two operations does not change their result.
-    fn compile(&self, name: &str, source: &str) -> Result<Vec<u8>>;
+    fn compile(&self, name: &str, source: &str, language: Language) -> Result<Vec<u8>>;
 
     /// Loads the entry point `name` from compiled code.
     ///
@@ -183,6 +183,15 @@ impl dyn Runtime {
         let peer = (self as &dyn Any).downcast_ref();
         peer.ok_or_else(|| Error::Invalid("the devices are of different platforms".into()))
     }
+}
+
+/// How much of the vendor's language a source may use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Language {
+    /// All that its compiler predefines, as a user's kernel may.
+    Whole,
+    /// Only what the prelude of our kernels names, which compiles sooner.
+    Minimal,
 }
 
 /// The way that a copy between two devices takes.

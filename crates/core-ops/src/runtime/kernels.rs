@@ -10,7 +10,7 @@ use lru::LruCache;
 
 use crate::codegen::Source;
 use crate::codegen::signature::Signature;
-use crate::hal::Kernel;
+use crate::hal::{Kernel, Language};
 use crate::store::Folder;
 use crate::{Context, Result, Track};
 
@@ -45,7 +45,7 @@ impl Context<'_> {
             return Ok(loaded.clone());
         }
         let text = signature.render(source, self.device.properties().platform);
-        let kernel = self.load([source.name; 2], &text)?;
+        let kernel = self.load([source.name; 2], &text, Language::Minimal)?;
         self.caches.kernels.loaded.put(signature.clone(), kernel.clone());
         Ok(kernel)
     }
@@ -59,12 +59,17 @@ impl Context<'_> {
             return Ok((known.clone(), loaded.clone()));
         }
         // A user's name stays out of the file's.
-        let kernel = self.load(["user", &code[0]], &code[1])?;
+        let kernel = self.load(["user", &code[0]], &code[1], Language::Whole)?;
         self.caches.kernels.foreign.put(code.clone(), kernel.clone());
         Ok((code, kernel))
     }
 
-    fn load(&mut self, [family, name]: [&str; 2], text: &str) -> Result<Arc<dyn Kernel>> {
+    fn load(
+        &mut self,
+        [family, name]: [&str; 2],
+        text: &str,
+        language: Language,
+    ) -> Result<Arc<dyn Kernel>> {
         let (device, runtime) = (self.device, self.device.runtime());
         let key = [&runtime.properties().compiler_identity, text];
         let file = |extension| Folder::name(family, &key, extension);
@@ -75,7 +80,7 @@ impl Context<'_> {
                 let compile = || {
                     log::debug!("compiling {name}");
                     let _span = device.span(Track::Compilations, || name.to_owned());
-                    runtime.compile(name, text)
+                    runtime.compile(name, text, language)
                 };
                 let image = if self.can_step_aside() { self.aside(compile) } else { compile() }?;
                 self.caches.stats.kernels_compiled += 1;

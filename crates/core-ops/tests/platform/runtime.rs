@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 use std::time::Instant;
 
 use burn_miopen_core::Error;
-use burn_miopen_core::hal::{Grid, Kernel};
+use burn_miopen_core::hal::{Grid, Kernel, Language};
 
 use crate::device::{self, Buffer, DEVICE};
 use crate::values::Random;
@@ -12,7 +12,7 @@ use crate::values::Random;
 const NAME: &str = "multiply_add";
 
 static IMAGE: LazyLock<Vec<u8>> = LazyLock::new(|| {
-    let compiled = DEVICE.runtime.compile(NAME, include_str!("multiply_add.hip"));
+    let compiled = DEVICE.runtime.compile(NAME, include_str!("multiply_add.hip"), Language::Whole);
     compiled.unwrap_or_else(|error| panic!("{error}"))
 });
 
@@ -106,7 +106,8 @@ fn a_kernel_may_be_dropped_with_launches_queued() {
 
 #[test]
 fn a_compile_error_carries_the_compilers_words() {
-    let compiled = DEVICE.runtime.compile("broken", "int broken() { return not_declared; }");
+    let source = "int broken() { return not_declared; }";
+    let compiled = DEVICE.runtime.compile("broken", source, Language::Minimal);
     assert!(matches!(&compiled, Err(Error::Call(text)) if text.contains("not_declared")));
 }
 

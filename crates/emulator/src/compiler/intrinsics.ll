@@ -9,6 +9,7 @@
 @emulator_implicit_arguments = external constant [256 x i8], align 8
 @emulator_arguments = external constant [4096 x i8], align 256
 declare void @emulator_barrier() nounwind
+declare i64 @emulator_shuffle(i64, i32) nounwind
 
 define internal i32 @amdgcn.workitem.id.x() {
   %id = load i32, ptr getelementptr (i32, ptr @emulator_local_id, i32 0)
@@ -48,6 +49,13 @@ define internal void @amdgcn.s.barrier() {
 define internal void @amdgcn.wave.barrier() {
   call void @emulator_barrier()
   ret void
+}
+define internal i32 @amdgcn.ds.bpermute(i32 %byte, i32 %value) {
+  %lane = lshr i32 %byte, 2
+  %wide = zext i32 %value to i64
+  %other = call i64 @emulator_shuffle(i64 %wide, i32 %lane)
+  %word = trunc i64 %other to i32
+  ret i32 %word
 }
 ; MIOpen uses this only to tell the compiler that a value is the same in every lane.
 define internal i32 @amdgcn.readfirstlane.i32(i32 %value) {

@@ -3,8 +3,6 @@
   __EMULATOR_INLINE float name##f parameters(float) { return __builtin_##name##f arguments; } \
   __EMULATOR_INLINE float name parameters(float) { return __builtin_##name##f arguments; }    \
   __EMULATOR_INLINE double name parameters(double) { return __builtin_##name arguments; }
-#define __EMULATOR_X(T) (T x)
-#define __EMULATOR_XY(T) (T x, T y)
 #define __EMULATOR_XYZ(T) (T x, T y, T z)
 #define __EMULATOR_XN(T) (T x, int n)
 #define __EMULATOR_UNARY(name) __EMULATOR_MATH(name, __EMULATOR_X, (x))

@@ -8,6 +8,8 @@ use crate::config::Config;
 use crate::kernel::STUB_IMAGE;
 use crate::sabotage::Sabotage;
 
+const DEVICE_LIBRARY: &str = include_str!("device_library.hip");
+const WITHOUT_HEADER: &str = "--hiprtc-no-builtin-header";
 const PRELUDE: &str = concat!(include_str!("prelude.hip"), include_str!("prelude_math.hip"));
 /// Marks MIOpen's kernels, which need more of HIP than the prelude has.
 const MIOPENS_OPTION: &str = "-DHIP_PACKAGE_VERSION_FLAT=";
@@ -29,7 +31,15 @@ pub fn compile(source: &Source, options: &[String]) -> Result<(Vec<u8>, String)>
     let config = Config::get();
     let scratch = tempfile::tempdir_in(config.scratch()).map_err(|error| error.to_string())?;
     let folder = scratch.path();
-    write(&folder.join("emulator_prelude.hip"), PRELUDE.as_bytes())?;
+    let has = |wanted| options.iter().any(|option| option == wanted);
+    if let Some(option) = Sabotage::get().unknown_option.as_deref().filter(|&it| has(it)) {
+        return Err(format!("error: unknown argument: '{option}', on request"));
+    }
+    if has(WITHOUT_HEADER) && !has("-nogpuinc") {
+        return Err("fatal error: '__clang_hip_runtime_wrapper.h' file not found".into());
+    }
+    let header = if has(WITHOUT_HEADER) { "" } else { PRELUDE };
+    write(&folder.join("emulator_prelude.hip"), [DEVICE_LIBRARY, header].concat().as_bytes())?;
     write(&folder.join("program.hip"), &source.text)?;
     for (name, text) in &source.headers {
         write(&folder.join(name), text)?;
@@ -44,6 +54,7 @@ pub fn compile(source: &Source, options: &[String]) -> Result<(Vec<u8>, String)>
     }
     let arch = target.and_then(|target| target.split(':').next()).unwrap_or(&config.arch);
     command.arg(format!("-D__EMULATOR_WAVE_WIDTH={}", wave_width(arch)));
+    let options = options.iter().filter(|&option| option != WITHOUT_HEADER);
     let (ir, warnings) = run(command.args(options).args(EMIT_IR).args(["program.hip", "-o", "-"]))?;
 
     let output = folder.join("module.so");

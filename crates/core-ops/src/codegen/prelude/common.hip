@@ -6,10 +6,19 @@
 #define FOR_EACH_THREAD(i, count) for (idx i = THREAD_INDEX; i < (count); i += THREAD_COUNT)
 
 #define FOR_FIXED(i, count) UNROLL for (int i = 0; i < (count); i++)
+// Keeps a loop that seldom runs from being unrolled, which takes time to compile.
+#define ROLLED _Pragma("unroll 1")
+#define FOR_ROLLED(i, count) ROLLED for (idx i = 0; i < (count); i++)
 
 #define PLUS(x, y) ((x) + (y))
 #define REDUCE_THREADS(T, value, combine, first, last) REDUCE_EACH(T, &(value), 1, combine, first, last)
 #define BLOCK_SUM(T, value) REDUCE_THREADS(T, value, PLUS, 1, THREAD_COUNT)
+#define BLOCK_SUMS(T, first, second) \
+  do { \
+    T pair_[2] = {first, second}; \
+    REDUCE_EACH(T, pair_, 2, PLUS, 1, THREAD_COUNT); \
+    first = pair_[0], second = pair_[1]; \
+  } while (0)
 
 #define INFINITE f32_from_bits(0x7f800000u)
 #define NOT_A_NUMBER f32_from_bits(0x7fc00000u)
@@ -26,6 +35,12 @@ DEVICE f32 round_bf16(f32 value) {
 
 DEVICE bf16 encode_bf16(f32 value) { return f32_to_bits(round_bf16(value)) >> 16; }
 DEVICE f32 round_f16(f32 value) { return decode_f16(encode_f16(value)); }
+
+// Two halves in a word, the first in its low bits.
+#ifndef HAS_ENCODE_PAIR
+DEVICE u32 encode_bf16_pair(f32 first, f32 second) { return encode_bf16(first) | (u32)encode_bf16(second) << 16; }
+DEVICE u32 encode_f16_pair(f32 first, f32 second) { return encode_f16(first) | (u32)encode_f16(second) << 16; }
+#endif
 
 // `offset` counts elements from the tensor's first. `i` is a position in row-major order.
 #define LOAD(tensor, offset) tensor##_decode(a->tensor[offset])
@@ -63,7 +78,7 @@ DEVICE int raise_fault(Faults *faults, u64 site, u32 kind, i64 value, i64 limit)
   const u32 ticket = site >> 32;
   Fault *fault = faults->met;
   u32 holder;
-  do holder = COMPARE_AND_SWAP(&fault->ticket, 0u, ticket);
+  ROLLED do holder = COMPARE_AND_SWAP(&fault->ticket, 0u, ticket);
   while (holder != 0 && holder != ticket && ++fault < faults->met + MOST_FAULTS);
   if (holder == 0) {
     fault->kind = kind;

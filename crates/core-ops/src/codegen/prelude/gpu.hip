@@ -2,14 +2,11 @@
 
 #define ON_HOST 0
 #define UNROLL _Pragma("unroll")
-#define SHARED __shared__
 #define ALIGNED alignas
-#define BARRIER() __syncthreads()
-#define THREAD_INDEX ((int)threadIdx.x)
 
 #define ENTRY(name) \
-  extern "C" __global__ void LAUNCH_BOUNDS name(const PARAMETER Args a) { \
-    body(&a, blockIdx.x, gridDim.x); \
+  extern "C" GLOBAL void LAUNCH_BOUNDS name(const PARAMETER Args a) { \
+    body(&a, BLOCK_INDEX, BLOCK_COUNT); \
   }
 
 #define FOR_EACH_BLOCK(i, count) for (idx i = block_index; i < (count); i += block_count)
@@ -19,27 +16,22 @@
 typedef f32 sum_f32;
 
 #define MATH(name, ...) math_##name(__VA_ARGS__)
-#define MATH_OF_ONE(name) \
-  DEVICE f32 math_##name(f32 x) { return name##f(x); } \
-  DEVICE f64 math_##name(f64 x) { return name(x); }
-#define MATH_OF_TWO(name) \
-  DEVICE f32 math_##name(f32 x, f32 y) { return name##f(x, y); } \
-  DEVICE f64 math_##name(f64 x, f64 y) { return name(x, y); }
-MATH_OF_ONE(exp) MATH_OF_ONE(log) MATH_OF_ONE(log1p) MATH_OF_ONE(sqrt) MATH_OF_ONE(erf)
-MATH_OF_ONE(sin) MATH_OF_ONE(cos) MATH_OF_ONE(tan) MATH_OF_ONE(sinh) MATH_OF_ONE(cosh)
-MATH_OF_ONE(tanh) MATH_OF_ONE(asin) MATH_OF_ONE(acos) MATH_OF_ONE(atan) MATH_OF_ONE(asinh)
-MATH_OF_ONE(acosh) MATH_OF_ONE(atanh) MATH_OF_ONE(rint) MATH_OF_ONE(floor) MATH_OF_ONE(ceil)
-MATH_OF_ONE(trunc) MATH_OF_ONE(fabs)
-MATH_OF_TWO(fmax) MATH_OF_TWO(pow) MATH_OF_TWO(fmod) MATH_OF_TWO(atan2) MATH_OF_TWO(hypot)
+#define ONE_OF(T) (T x)
+#define TWO_OF(T) (T x, T y)
+#define THREE_OF(T) (T x, T y, T z)
+#define NATIVE_OF_ONE(name) NATIVE_MATH(name, ONE_OF, (x))
+#define MATH_OF_ONE(name) LIBRARY_MATH(name, ONE_OF, (x))
+#define MATH_OF_TWO(name) LIBRARY_MATH(name, TWO_OF, (x, y))
+NATIVE_OF_ONE(sqrt) NATIVE_OF_ONE(rint) NATIVE_OF_ONE(floor) NATIVE_OF_ONE(ceil) NATIVE_OF_ONE(trunc)
+NATIVE_OF_ONE(fabs) NATIVE_MATH(fmax, TWO_OF, (x, y)) NATIVE_MATH(fma, THREE_OF, (x, y, z))
+MATH_OF_ONE(exp) MATH_OF_ONE(log) MATH_OF_ONE(log1p) MATH_OF_ONE(erf)
+MATH_OF_ONE(sin) MATH_OF_ONE(cos) MATH_OF_ONE(tan) MATH_OF_ONE(sinh) MATH_OF_ONE(cosh) MATH_OF_ONE(tanh)
+MATH_OF_ONE(asin) MATH_OF_ONE(acos) MATH_OF_ONE(atan) MATH_OF_ONE(asinh) MATH_OF_ONE(acosh) MATH_OF_ONE(atanh)
+MATH_OF_TWO(pow) MATH_OF_TWO(fmod) MATH_OF_TWO(atan2) MATH_OF_TWO(hypot)
+#define MULTIPLY_ADD math_fma
 
-DEVICE f32 multiply_add(f32 x, f32 y, f32 sum) { return fmaf(x, y, sum); }
-DEVICE f64 multiply_add(f64 x, f64 y, f64 sum) { return fma(x, y, sum); }
-#define MULTIPLY_ADD multiply_add
-
-#define COMPARE_AND_SWAP(pointer, expected, value) atomicCAS(pointer, expected, value)
-#define ATOMIC_ADD_INT(pointer, value) atomicAdd(pointer, value)
 // Atomic among the threads of one block, for floats too.
-#define BLOCK_ATOMIC_ADD(pointer, value) atomicAdd(pointer, value)
+#define BLOCK_ATOMIC_ADD ATOMIC_ADD
 
 #define BIT_CAST(To, From, name) \
   DEVICE To name(From from) { union { From from; To to; } bits = {from}; return bits.to; }
@@ -66,7 +58,7 @@ template <class T, int N> DEVICE T *shared_parts() {
 #define REDUCE_EACH(T, values, count, combine, first, last) \
   do { \
     int step_ = (first); \
-    for (; step_ < (last) && step_ < warpSize; step_ *= 2) FOR_FIXED(at_, count) { \
+    for (; step_ < (last) && step_ < WAVE_WIDTH; step_ *= 2) FOR_FIXED(at_, count) { \
       T other_ = shuffle_xor<T>((values)[at_], step_); \
       (values)[at_] = combine((values)[at_], other_); \
     } \

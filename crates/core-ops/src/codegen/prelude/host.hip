@@ -32,7 +32,6 @@ typedef f64 sum_f32;
 #define MULTIPLY_ADD(x, y, sum) ((x) * (y) + (sum))
 
 #define COMPARE_AND_SWAP(pointer, expected, value) __sync_val_compare_and_swap(pointer, expected, value)
-#define ATOMIC_ADD_INT(pointer, value) __sync_fetch_and_add(pointer, value)
 #define BLOCK_ATOMIC_ADD(pointer, value) (*(pointer) += (value))
 
 #define BIT_CAST(To, From, name) \

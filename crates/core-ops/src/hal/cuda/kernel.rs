@@ -8,14 +8,14 @@ use cudarc::nvrtc::sys as nvrtc;
 
 use super::status::{Status, warn_on_drop};
 use super::stream::Stream;
-use crate::hal::{Grid, Kernel};
+use crate::hal::{Grid, Kernel, Language};
 use crate::{Error, Result};
 
 /// NVRTC, set to one architecture.
 pub(super) struct Compiler {
     /// Such as `NVRTC 13.0`.
     pub version: String,
-    flags: [String; 4],
+    flags: [String; 3],
 }
 
 impl Compiler {
@@ -26,7 +26,7 @@ impl Compiler {
         let target = format!("--gpu-architecture={architecture}");
         Ok(Self {
             version: format!("NVRTC {major}.{minor}"),
-            flags: [target, "--std=c++17".into(), "--fmad=false".into(), "-lineinfo".into()],
+            flags: [&target, "--std=c++17", "--fmad=false"].map(String::from),
         })
     }
 
@@ -35,9 +35,12 @@ impl Compiler {
     }
 
     /// Machine code rather than PTX, so that loading it compiles nothing.
-    pub fn compile(&self, name: &str, source: &str) -> Result<Vec<u8>> {
+    pub fn compile(&self, name: &str, source: &str, language: Language) -> Result<Vec<u8>> {
         let (file, source) = (c_string(&format!("{name}.cu"))?, c_string(source)?);
-        let flags = self.flags.iter().map(|flag| c_string(flag)).collect::<Result<Vec<_>>>()?;
+        // A sanitizer's report on a user's kernel names its lines.
+        let last = if language == Language::Whole { "-lineinfo" } else { "--minimal" };
+        let flags = self.flags.iter().map(String::as_str).chain([last]);
+        let flags = flags.map(c_string).collect::<Result<Vec<_>>>()?;
         let flags: Vec<_> = flags.iter().map(|flag| flag.as_ptr()).collect();
         let mut raw = null_mut();
         // SAFETY: the strings outlive the program, and it has no headers.

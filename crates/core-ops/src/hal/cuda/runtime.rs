@@ -9,8 +9,8 @@ use super::status::Status;
 use super::stream::Stream;
 use crate::hal::staging::Staging;
 use crate::hal::{
-    Capabilities, DevicePtr, Event, Executable, Kernel, Link, PlatformKind, Properties, RawStream,
-    Runtime,
+    Capabilities, DevicePtr, Event, Executable, Kernel, Language, Link, PlatformKind, Properties,
+    RawStream, Runtime,
 };
 use crate::{DType, Result};
 
@@ -116,8 +116,8 @@ impl Runtime for CudaRuntime {
         Ok(Box::new(self.stream.timestamp()?))
     }
 
-    fn compile(&self, name: &str, source: &str) -> Result<Vec<u8>> {
-        self.compiler.compile(name, source)
+    fn compile(&self, name: &str, source: &str, language: Language) -> Result<Vec<u8>> {
+        self.compiler.compile(name, source, language)
     }
 
     unsafe fn load(&self, name: &str, image: &[u8]) -> Result<Box<dyn Kernel>> {

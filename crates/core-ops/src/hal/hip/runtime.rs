@@ -9,9 +9,12 @@ use burn_miopen_ffi::{hip, hiprtc};
 use super::{Stack, capabilities};
 use crate::hal::staging::{Staging, Transfer};
 use crate::hal::{
-    DevicePtr, Event, Executable, Grid, Kernel, Link, PlatformKind, Properties, RawStream, Runtime,
+    DevicePtr, Event, Executable, Grid, Kernel, Language, Link, PlatformKind, Properties,
+    RawStream, Runtime,
 };
 use crate::{Error, Result};
+
+const WITHOUT_HEADER: [&str; 2] = ["--hiprtc-no-builtin-header", "-nogpuinc"];
 
 pub struct HipRuntime {
     stream: hip::Stream,
@@ -133,8 +136,18 @@ impl Runtime for HipRuntime {
         Some(Box::new(library.as_ref()?.range(name)))
     }
 
-    fn compile(&self, name: &str, source: &str) -> Result<Vec<u8>> {
-        Ok(self.compiler.compile(name, source, &self.flags.each_ref().map(String::as_str))?)
+    fn compile(&self, name: &str, source: &str, language: Language) -> Result<Vec<u8>> {
+        let flags = self.flags.each_ref().map(String::as_str);
+        if language == Language::Minimal {
+            match self.compiler.compile(name, source, &[&flags[..], &WITHOUT_HEADER].concat()) {
+                // hiprtc's source says that a later release may drop the option.
+                Err(error) if error.to_string().contains(WITHOUT_HEADER[0]) => {
+                    log::warn!("{name} is compiled with HIP's header, which is slower: {error}");
+                }
+                compiled => return Ok(compiled?),
+            }
+        }
+        Ok(self.compiler.compile(name, source, &flags)?)
     }
 
     unsafe fn load(&self, name: &str, image: &[u8]) -> Result<Box<dyn Kernel>> {

@@ -12,7 +12,8 @@ use std::time::{Duration, Instant};
 use compiler::Compiler;
 
 use super::{
-    Capabilities, DevicePtr, Event, Kernel, Link, Platform, PlatformKind, Properties, Runtime,
+    Capabilities, DevicePtr, Event, Kernel, Language, Link, Platform, PlatformKind, Properties,
+    Runtime,
 };
 use crate::{Error, Result};
 
@@ -134,7 +135,7 @@ impl Runtime for Host {
         Ok(Box::new(Instant::now()))
     }
 
-    fn compile(&self, name: &str, source: &str) -> Result<Vec<u8>> {
+    fn compile(&self, name: &str, source: &str, _: Language) -> Result<Vec<u8>> {
         self.compiler.compile(name, source)
     }
 

@@ -31,7 +31,7 @@ typedef struct {
 } Stage;
 
 // A step's scores are computed a SLICE of its rows at a time, which takes fewer registers.
-#define FOR_SLICES(walk) _Pragma("unroll 1") for ((walk)->slice = 0; (walk)->slice < STEP; (walk)->slice += SLICE)
+#define FOR_SLICES(walk) ROLLED for ((walk)->slice = 0; (walk)->slice < STEP; (walk)->slice += SLICE)
 #define PANEL(walk, which) ((const Element *)(walk)->stage->panels[which] + (walk)->slice * PITCH)
 
 typedef struct {

@@ -12,7 +12,7 @@ DEVICE idx channel_offset(const Args *a, idx channel, idx i) {
   return i * a->data_stride[0] + channel * a->data_stride[1] + position * a->data_stride[2];
 }
 #define FOR_CHANNEL(at, channel) \
-  for (idx i = THREAD_INDEX, at; i < CHANNEL_SIZE && (at = channel_offset(a, channel, i), true); i += THREAD_COUNT)
+  ROLLED for (idx i = THREAD_INDEX, at; i < CHANNEL_SIZE && (at = channel_offset(a, channel, i), true); i += THREAD_COUNT)
 #endif
 
 #define CHANNEL_SIZE (a->data_shape[0] * a->data_shape[2])

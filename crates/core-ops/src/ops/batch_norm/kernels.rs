@@ -53,7 +53,7 @@ pub(super) fn revise(
     rectify: bool,
 ) -> Result<Moments> {
     let mut launch = Launch::new(REVISION);
-    launch.constant("AFTER_VENDOR", true).constant("RECTIFY", rectify);
+    launch.constant("AFTER_VENDOR", true).size("rectifies", rectify.into());
     launch.input("vendor_mean", mean).input("vendor_inv_std", inv_std).output("y", y);
     finish(cx, launch, inputs, format, epsilon)
 }

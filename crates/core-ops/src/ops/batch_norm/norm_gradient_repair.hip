@@ -22,8 +22,7 @@ KERNEL {
       total += grad;
       projection += grad * ((LOAD(x, at) - mean) * inv_std);
     }
-    BLOCK_SUM(x_sum_t, total);
-    BLOCK_SUM(x_sum_t, projection);
+    BLOCK_SUMS(x_sum_t, total, projection);
     const x_t level = total / CHANNEL_SIZE, slope = projection / CHANNEL_SIZE, gain = inv_std * LOAD(scale, channel);
     FOR_CHANNEL(at, channel) STORE(x_grad, at, gain * (GATED(at) - level - (LOAD(x, at) - mean) * inv_std * slope));
     if (THREAD_INDEX == 0) {

@@ -32,8 +32,7 @@ KERNEL {
         distances += distance;
         squares += distance * distance;
       }
-      BLOCK_SUM(x_sum_t, distances);
-      BLOCK_SUM(x_sum_t, squares);
+      BLOCK_SUMS(x_sum_t, distances, squares);
       drift = distances / CHANNEL_SIZE;
       variance = squares / CHANNEL_SIZE - drift * drift;
       if (variance < 0) variance = 0;
@@ -47,7 +46,7 @@ KERNEL {
 #if AFTER_VENDOR
     if (!is_trusted) FOR_CHANNEL(at, channel) {
       const x_t y = (LOAD(x, at) - center) * gain + offset;
-      STORE(y, at, RECTIFY && y <= 0 ? 0 : y);
+      STORE(y, at, a->rectifies && y <= 0 ? 0 : y);
     }
 #endif
     if (THREAD_INDEX == 0) {

@@ -3,6 +3,7 @@
 use super::Terms;
 use crate::codegen::{Source, source};
 use crate::hal::{Convolution, Direction, Traits};
+use crate::ops::elementwise::vector_lanes;
 use crate::runtime::Launch;
 use crate::{Context, DType, Number, Result, Tensor};
 
@@ -28,7 +29,7 @@ pub(super) fn repair(
         Direction::BackwardData => [result, first, second],
         Direction::BackwardWeight => [first, result, second],
     };
-    let (mut launch, lanes) = (Launch::new(REPAIR), 16 / problem.dtype.size());
+    let (mut launch, lanes) = (Launch::new(REPAIR), vector_lanes([result].into_iter()));
     Terms::of(problem, direction, sides).bind(&mut launch);
     launch.constant("SPREADS", traits.spreads_non_finite).constant("CLAMPS", greatest.is_some());
     launch.number("greatest", Number::float(greatest.unwrap_or_default(), DType::F32));

@@ -135,7 +135,12 @@ pub fn run_into(
     let padded_rank = rank.next_multiple_of(4);
     extent.resize(padded_rank, 1);
 
+    let is_packed = cx.threads_per_block() > 1
+        && row.is_multiple_of(lanes)
+        && layouts.iter().all(|it| it.strides() == [1])
+        && operands().all(Tensor::is_aligned);
     let mut launch = Launch::new(ELEMENTWISE);
+    launch.constant("PACKED", is_packed);
     launch.program(program).constant("LANES", lanes).constant("RANK", padded_rank);
     launch.size("chunks", chunks).size("row", row).size("rank", rank).sizes("extent", &extent);
     for (output, name) in outputs.iter().zip(Program::OUTPUT_NAMES) {

@@ -3,11 +3,11 @@ KERNEL {
     Span layers = layer_bins_over(a, at.z), rows = bins_over(a, ROW, at.y), columns = bins_over(a, COLUMN, at.x);
     result_sum_t sums[LANES];
     FOR_LANES(lane, LANES) sums[lane] = 0;
-    for (idx z = layers.first; z < layers.end; z++) {
+    ROLLED for (idx z = layers.first; z < layers.end; z++) {
       idx plane = PLANE(gradient, at.n, at.c) + z * a->gradient_stride[2];
-      for (idx y = rows.first; y < rows.end; y++) {
+      ROLLED for (idx y = rows.first; y < rows.end; y++) {
         result_t lines = (result_t)layer_bin_of(a, z).divisor * bin_of(a, ROW, y).divisor;
-        for (idx x = columns.first; x < columns.end; x++) {
+        ROLLED for (idx x = columns.first; x < columns.end; x++) {
           const result_t share = 1 / (lines * bin_of(a, COLUMN, x).divisor);
           LANES_OF(gradient_stored) values;
           LOAD_CHANNELS(values, gradient, plane + PIXEL(gradient, y, x));

@@ -9,7 +9,7 @@ DEVICE Scanned scan_threads(const Args *a, Fold own) {
 #if !ON_HOST
   const int group = a->across * a->width;
   int step = a->across;
-  for (; step < group && step < warpSize; step *= 2) {
+  for (; step < group && step < WAVE_WIDTH; step *= 2) {
     const Fold other = shuffle_xor<Fold>(scanned.all, step);
     if (THREAD_INDEX & step) scanned.before = combine(other, scanned.before);
     scanned.all = combine(scanned.all, other);

@@ -10,7 +10,9 @@ use std::time::Duration;
 use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use crate::base::exit::Visit;
-use crate::hal::{DevicePtr, Event, Executable, Kernel, Link, Properties, RawStream, Runtime};
+use crate::hal::{
+    DevicePtr, Event, Executable, Kernel, Language, Link, Properties, RawStream, Runtime,
+};
 use crate::runtime::graphs::DriverGraphs;
 use crate::runtime::submission::SubmissionQueue;
 use crate::{Error, Result};
@@ -119,8 +121,8 @@ impl Runtime for Gated {
         self.runtime.open_range(name)
     }
 
-    fn compile(&self, name: &str, source: &str) -> Result<Vec<u8>> {
-        self.runtime.compile(name, source)
+    fn compile(&self, name: &str, source: &str, language: Language) -> Result<Vec<u8>> {
+        self.runtime.compile(name, source, language)
     }
 
     unsafe fn load(&self, name: &str, image: &[u8]) -> Result<Box<dyn Kernel>> {

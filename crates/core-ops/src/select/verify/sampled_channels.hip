@@ -26,8 +26,7 @@ KERNEL {
         first += factor;
         second += factor * distance;
       }
-      BLOCK_SUM(sum_f32, first);
-      BLOCK_SUM(sum_f32, second);
+      BLOCK_SUMS(sum_f32, first, second);
     }
     if (a->mode == TRAINING) {
       const f32 drift = first / count, variance = MAX((f32)(second / count) - drift * drift, 0);

@@ -14,14 +14,14 @@ KERNEL {
     const idx share = split(&sample, a->sharers);
     FOR_FIXED(axis, 6) element[axis] = coordinate(sample, axis, a->result_shape[axis]);
 
-    result_sum_t sum = 0, squares = 0;
-    for (idx term = share; term < a->terms; term += a->sharers) {
+    result_sum_t sums[2] = {0, 0};
+    ROLLED for (idx term = share; term < a->terms; term += a->sharers) {
       const result_sum_t product = term_of(a, element, term);
-      sum += product;
-      squares += product * product;
+      sums[0] += product;
+      sums[1] += product * product;
     }
-    REDUCE_THREADS(result_sum_t, sum, PLUS, 1, a->sharers);
-    REDUCE_THREADS(result_sum_t, squares, PLUS, 1, a->sharers);
+    REDUCE_EACH(result_sum_t, sums, 2, PLUS, 1, a->sharers);
+    const result_sum_t sum = sums[0], squares = sums[1];
 
     // Winograd's and Fourier's errors come from neighbours too, so a short sum counts as a usual one.
     const f32 typical = MATH(sqrt, (f32)MAX(squares, 1));

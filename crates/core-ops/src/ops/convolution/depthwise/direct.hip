@@ -18,8 +18,6 @@
    (x) * X_STRIDE_OF(tensor))
 #define IS_IN(tensor, axis, position) ((uidx)(position) < (uidx)a->tensor##_shape[axis])
 
-#define FOR_ROLLED(i, count) _Pragma("unroll 1") for (idx i = 0; i < (count); i++)
-
 // Where in `source` a tap lands from a position in `target`, or -1 if it meets no element.
 DEVICE idx tap_offset(const Args *a, idx n, idx filter, idx y, idx x, int tap) {
   y = y * Y_STEP + tap / X_TAPS * Y_DILATION - a->source_padding[0];
