@@ -80,6 +80,10 @@ DEVICE idx short_walk(const Walk *walk, idx i) {
 // Every thread of the block must get here.
 #define COMBINE_LINE(T, values, combine) \
   do { \
+    if (PACKED && !IS_ALONG) { \
+      REDUCE_EACH(T, values, LANES, combine, a->across, a->across * a->width); \
+      break; \
+    } \
     if (IS_ALONG) { \
       FOR_FILLED(lane, share.lanes) if (lane > 0) values[0] = combine(values[0], values[lane]); \
     } \

@@ -18,6 +18,7 @@ const HOST_LANES: usize = 64;
 const HOST_PART_STEPS: usize = 1024;
 /// Threads that should read adjacent memory.
 const NEIGHBOURS: usize = 32;
+const FEW_NEIGHBOURS: usize = 4;
 /// The blocks that keep one processor busy.
 const BLOCKS_PER_PROCESSOR: usize = 4;
 /// A line is cut only if that leaves each thread this many steps, and gives this many parts.
@@ -103,7 +104,10 @@ impl Lines {
         }
 
         let neighbours = NEIGHBOURS.min(threads);
-        let across = if lanes_along { 1 } else { chunks.len.next_power_of_two().min(neighbours) };
+        // A few lines of a small tensor wait for one load after another, unless more threads share each.
+        let is_small = starts[0].len() * steps[0].len() < busy_blocks(cx) * threads;
+        let most_across = neighbours.min(if is_small { FEW_NEIGHBOURS } else { NEIGHBOURS });
+        let across = if lanes_along { 1 } else { chunks.len.next_power_of_two().min(most_across) };
         let to_fill_device = (busy_blocks(cx) * threads).div_ceil(starts[0].len());
         let width = to_fill_device
             .max(neighbours / across)

@@ -11,7 +11,7 @@ DEVICE source_sum_t direct_sum(const Args *a, Stand stand, idx filter, int tap) 
   source_sum_t sum = 0;
   FOR_EACH_STEP(step, stand) {
     const Patch patch = patch_at(a, step);
-    FOR_ROLLED(y, Y_PLACES) FOR_ROLLED(x, X_PLACES) if (PLACE_IS_IN(patch, y, x)) {
+    FOR_ROLLED(y, HEIGHT) FOR_ROLLED(x, X_PLACES) if (PLACE_IS_IN(patch, y, x)) {
       const idx offset = tap_offset(a, patch.n, filter, patch.y + y * Y_DILATION, patch.x + x * X_DILATION, tap);
       if (offset >= 0)
         sum = MULTIPLY_ADD(LOAD(source, offset), target_decode(*PLACE_POINTER(patch, filter, y, x)), sum);
@@ -20,6 +20,36 @@ DEVICE source_sum_t direct_sum(const Args *a, Stand stand, idx filter, int tap) 
   return sum;
 }
 
+#define ADD_TERMS(window) \
+  FOR_EACH_TERM(window, sums[lane * TAPS + tap] = MULTIPLY_ADD(value, gradients[y][at], sums[lane * TAPS + tap]))
+
+#if MARCHES
+typedef struct { u32 gradients[Y_PLACES][X_PLACES * LANES / PER_WORD(LANES)]; Window window; } Move;
+
+DEVICE void load_move(const Args *a, Move *move, Cursor *source, Cursor *target, idx end) {
+  FOR_FIXED(y, Y_PLACES) FOR_EACH_COLUMN(target, *target, X_PLACES, target->y < end,
+                                         load_words(WORDS_AT(move->gradients[y]), pointer, LANES, is_present));
+  load_rows(a, &move->window, source);
+}
+
+DEVICE void add_patch(const Args *a, source_sum_t *sums, Patch patch, idx filter) {
+  Cursor source = WINDOW_CURSOR(patch, filter), target = CURSOR_AT(target, patch.n, filter, patch.y, patch.x, X_PLACES);
+  const idx end = STRIP_END(patch);
+  f32 gradients[OPEN_ROWS][X_PLACES * LANES] = {{0}};
+  Move next;
+  load_move(a, &next, &source, &target, end);
+  ROLLED for (idx top = patch.y - CARRIED; top < end; top += Y_PLACES) {
+    const Move move = next;
+    const int is_in_source = source.y - ROWS < a->source_shape[2];
+    if (top + Y_PLACES < end) load_move(a, &next, &source, &target, end);
+    // Without a branch of its own, the arithmetic would move up before the loads.
+    if (!is_in_source) continue;
+    FOR_FIXED(y, Y_PLACES) FOR_FIXED(at, X_PLACES * LANES) gradients[CARRIED + y][at] = element_of(move.gradients[y], at, LANES);
+    ADD_TERMS(move.window);
+    CARRY(gradients);
+  }
+}
+#else
 DEVICE void add_patch(const Args *a, source_sum_t *sums, Patch patch, idx filter) {
   u32 words[Y_PLACES][X_PLACES * LANES / PER_WORD(TARGET_ACCESS)];
   FOR_FIXED(y, Y_PLACES) FOR_FIXED(run, X_PLACES / TARGET_RUN) {
@@ -31,8 +61,9 @@ DEVICE void add_patch(const Args *a, source_sum_t *sums, Patch patch, idx filter
   load_window(a, &window, patch, filter);
   f32 gradients[Y_PLACES][X_PLACES * LANES];
   FOR_FIXED(y, Y_PLACES) FOR_FIXED(at, X_PLACES * LANES) gradients[y][at] = element_of(words[y], at, TARGET_ACCESS);
-  FOR_EACH_TERM(window, sums[lane * TAPS + tap] = MULTIPLY_ADD(value, gradients[y][at], sums[lane * TAPS + tap]));
+  ADD_TERMS(window);
 }
+#endif
 
 KERNEL {
   SHARED source_sum_t table[LINES][THREAD_COUNT + 1];

@@ -18,9 +18,10 @@ use crate::ops::{copy, reduce};
 use crate::runtime::Launch;
 use crate::{Context, DType, Result, Tensor};
 
-const DATA: Source = source!("depthwise", "direct.hip", "words.hip", "patch.hip", "teams.hip");
+const DATA: Source =
+    source!("depthwise", "direct.hip", "words.hip", "patch.hip", "strip.hip", "teams.hip");
 const WEIGHT: Source =
-    source!("depthwise_weight", "direct.hip", "words.hip", "patch.hip", "teams.hip");
+    source!("depthwise_weight", "direct.hip", "words.hip", "patch.hip", "strip.hip", "teams.hip");
 const DIRECT: Source = source!("depthwise_direct", "direct.hip");
 
 /// A thread holds a filter in registers.
@@ -64,9 +65,7 @@ pub(super) fn convolve(
         return launch.size("elements", target.len()).run_each(cx, target.len()).map(|()| target);
     }
 
-    let patch = Patch::new(problem, direction, axes);
-    patch.bind(&mut launch);
-    let teams = Teams::new(cx, &patch, target.shape());
+    let teams = Teams::best(cx, Patch::choices(problem, direction, axes), target.shape());
     if weight.is_some() {
         return teams.run(cx, &mut launch).map(|()| target);
     }
@@ -83,6 +82,8 @@ pub(super) fn convolve(
 /// Declares what `direct.hip` needs, but for the tensors.
 fn bind(launch: &mut Launch, problem: &Convolution, direction: Direction, [y, x]: [Axis; 2]) {
     let multiplier = problem.weight[0] / problem.groups;
+    let is_f16 = problem.dtype == DType::F16;
+    launch.define("ENCODE_PAIR", if is_f16 { "encode_f16_pair" } else { "encode_bf16_pair" });
     launch.constant("DATA_GRADIENT", direction == Direction::BackwardData);
     launch.constant("WEIGHT_GRADIENT", direction == Direction::BackwardWeight);
     launch.constant("CHANNELS_LAST", problem.format == Format::ChannelsLast);

@@ -22,6 +22,12 @@ const LONGEST_LOOPED_SIDE: usize = 7;
 /// Every product is unrolled, so this bounds the time to compile.
 const MOST_PRODUCTS: usize = 800;
 
+/// On a shorter plane, the rows that a strip works on beyond its ends cost more than marching saves.
+const SHORTEST_MARCH: usize = 14;
+const LONGEST_MARCHING_SIDE: usize = 7;
+const MOST_STRIPS: usize = 8;
+
+#[derive(Clone, Copy)]
 pub(super) struct Patch {
     axes: [Axis; 2],
     /// Rows and columns.
@@ -31,6 +37,10 @@ pub(super) struct Patch {
     element_size: usize,
     /// Whether it adds up several filters, in a loop.
     loops: bool,
+    /// If it moves down a strip as `strip.hip` describes, the places in that.
+    strip: Option<usize>,
+    /// Of the source and of the target.
+    channels: [usize; 2],
     pub(super) format: Format,
     pub(super) direction: Direction,
 }
@@ -42,12 +52,46 @@ impl Patch {
         axes.iter().all(|axis| axis.is_regular() && axis.taps <= longest)
     }
 
-    /// For a problem that [`fits`](Self::fits).
-    pub(super) fn new(problem: &Convolution, direction: Direction, axes: [Axis; 2]) -> Self {
+    /// The patches that suit a problem that [`fits`](Self::fits). There is at least one.
+    pub(super) fn choices(
+        problem: &Convolution,
+        direction: Direction,
+        axes: [Axis; 2],
+    ) -> Vec<Self> {
+        let patch = Self::standing(problem, direction, axes);
+        if !patch.gains_by_marching() {
+            return vec![patch];
+        }
+        // The two are about as fast, and which fills the device better depends on the shape.
+        let shapes: &[_] =
+            if axes.iter().all(|it| it.step == 1) { &[[4, 4], [2, 7]] } else { &[[2, 4]] };
+        let in_strips = |&places: &[usize; 2]| {
+            (1..=MOST_STRIPS).map(move |strips| {
+                let strip = axes[0].target_len.div_ceil(strips).next_multiple_of(places[0]);
+                Self { places, strip: Some(strip), ..patch }
+            })
+        };
+        shapes.iter().flat_map(in_strips).collect()
+    }
+
+    fn standing(problem: &Convolution, direction: Direction, axes: [Axis; 2]) -> Self {
         let (element_size, format) = (problem.dtype.size(), problem.format);
-        let loops = loops(problem, direction);
-        let mut patch =
-            Self { axes, places: [1, 1], lanes: 1, element_size, loops, format, direction };
+        let mut channels = [problem.input[1], problem.output[1]];
+        if direction == Direction::BackwardData {
+            channels.reverse();
+        }
+        let (places, loops) = ([1, 1], loops(problem, direction));
+        let mut patch = Self {
+            axes,
+            places,
+            lanes: 1,
+            element_size,
+            loops,
+            strip: None,
+            channels,
+            format,
+            direction,
+        };
         let has_pairs = format == Format::ChannelsLast
             && problem.weight[0] == problem.groups
             && problem.groups.is_multiple_of(2);
@@ -63,6 +107,33 @@ impl Patch {
             }
         }
         patch
+    }
+
+    /// Whether addresses and repeated loads would take longer than moving the bytes.
+    fn gains_by_marching(&self) -> bool {
+        let is_plain = |axis: &Axis| {
+            [axis.dilation, axis.spread] == [1, 1]
+                && axis.step <= 2
+                && axis.taps <= LONGEST_MARCHING_SIDE
+        };
+        self.format == Format::ChannelsLast
+            && !self.loops
+            && self.taps() > if self.element_size == 2 { FEW_TAPS } else { MOST_PAIRED_TAPS }
+            && self.axes.iter().all(is_plain)
+            && self.axes[0].target_len >= SHORTEST_MARCH
+    }
+
+    pub(super) fn marches(&self) -> bool {
+        self.strip.is_some()
+    }
+
+    fn height(&self) -> usize {
+        self.strip.unwrap_or(self.places[0])
+    }
+
+    /// A measure of one step's time. A row costs about one column more than it has.
+    pub(super) fn work(&self) -> usize {
+        self.axes[0].slots(self.height()).next_multiple_of(self.places[0]) * (self.places[1] + 1)
     }
 
     fn best_rows(&self) -> usize {
@@ -130,6 +201,9 @@ impl Patch {
 
     /// How many blocks a processor has the registers for.
     pub(super) fn resident_blocks(&self) -> usize {
+        if self.marches() {
+            return 1;
+        }
         let loaded = if self.direction == Direction::BackwardWeight { self.elements() } else { 0 };
         let more = REGISTER_STEPS.iter().filter(|&&step| self.registers() + loaded <= step).count();
         // These need further registers for their addresses.
@@ -139,7 +213,7 @@ impl Patch {
 
     /// How many there are down and across one channel of one sample.
     pub(super) fn counts(&self) -> [usize; 2] {
-        [0, 1].map(|axis| self.axes[axis].patches(self.places[axis]))
+        [self.axes[0].patches(self.height()), self.axes[1].patches(self.places[1])]
     }
 
     /// Declares what `patch.hip` needs.
@@ -150,6 +224,12 @@ impl Patch {
         launch.constant("SOURCE_RUN", source_run).constant("TARGET_RUN", target_run);
         launch.constant("LANES", self.lanes).constant("FITTING_BLOCKS", self.resident_blocks());
         launch.sizes("patches", &self.counts()).sizes("phases", &[y.phases(), x.phases()]);
+        launch.constant("MARCHES", self.marches());
+        if let Some(strip) = self.strip {
+            // These come from the layer's weight, so a network compiles only a few.
+            launch.constant("source_PITCH", self.channels[0]);
+            launch.constant("target_PITCH", self.channels[1]).size("strip", strip);
+        }
         // No kernel reads it. It asks for wide indices if a window reaches that far.
         let reach =
             |axis: usize| self.axes[axis].slots(self.places[axis]) * self.axes[axis].dilation;

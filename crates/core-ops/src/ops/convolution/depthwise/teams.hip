@@ -14,7 +14,8 @@ DEVICE Stand stand_of(const Args *a, idx tile) {
   const idx inner = split(&outer, CHANNELS_LAST ? a->teams : a->members);
   const idx team = CHANNELS_LAST ? inner : outer;
   stand.member = CHANNELS_LAST ? outer : inner;
-  stand.channel = stand.first_channel + team * LANES;
+  // The threads that are left over after the last whole member get no channel.
+  stand.channel = stand.member < a->members ? stand.first_channel + team * LANES : a->target_shape[1];
   return stand;
 }
 

@@ -112,6 +112,19 @@ fn a_thread_takes_several_patches_and_a_channel_several_blocks() {
 }
 
 #[test]
+fn a_patch_marches_down_strips_of_any_height() {
+    for input in [[2, 36, 61, 13], [1, 6, 57, 3]] {
+        check(Layer { input, ..LARGER }, DType::BF16, ChannelsLast);
+        check(Layer { input, ..STRIDED }, DType::F16, ChannelsLast);
+    }
+    let tall = Layer { input: [2, 3, 47, 9], taps: [7, 7], padding: [3, 3], ..PLAIN };
+    check(tall, DType::BF16, ChannelsLast);
+    check(tall, DType::F32, ChannelsLast);
+    let uneven = Layer { multiplier: 2, taps: [4, 3], stride: [1, 2], padding: [5, 0], ..tall };
+    check(uneven, DType::F16, ChannelsLast);
+}
+
+#[test]
 fn ragged_and_tiny_tensors_match_the_direct_sum() {
     for input in [[2, 6, 71, 24], [5, 70, 3, 16], [1, 2, 1, 8]] {
         check(Layer { input, ..LARGER }, DType::BF16, ChannelsFirst);
@@ -142,6 +155,7 @@ fn padding_makes_no_nan_of_an_infinity() {
         PLAIN.problem(DType::BF16, ChannelsLast),
         LARGER.problem(DType::BF16, ChannelsFirst),
         STRIDED.problem(DType::F32, ChannelsFirst),
+        Layer { input: [2, 36, 61, 13], ..LARGER }.problem(DType::BF16, ChannelsLast),
     ] {
         for side in 0..3 {
             check_with(&problem, |values| {

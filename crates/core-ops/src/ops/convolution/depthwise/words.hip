@@ -30,20 +30,21 @@ DEVICE f32 element_of(const u32 *words, int i, int count) {
 
 DEVICE u32 word_of(const f32 *values, int i) {
   if (!IS_HALF) return f32_to_bits(values[i]);
-  return (u32)source_encode(values[2 * i]) | (u32)source_encode(values[2 * i + 1]) << 16;
+  return ENCODE_PAIR(values[2 * i], values[2 * i + 1]);
 }
 
-DEVICE void store_values(source_stored *pointer, const f32 *values, int count) {
+DEVICE void store_values(source_stored *pointer, const f32 *values, int count, int present) {
   const int bytes = count * sizeof(source_stored);
   if (bytes == 16) {
     const FourWords words = {{word_of(values, 0), word_of(values, 1), word_of(values, 2), word_of(values, 3)}};
-    *(FourWords *)pointer = words;
+    if (present) *(FourWords *)pointer = words;
   } else if (bytes == 8) {
     const TwoWords words = {{word_of(values, 0), word_of(values, 1)}};
-    *(TwoWords *)pointer = words;
+    if (present) *(TwoWords *)pointer = words;
   } else if (count == 2) {
-    *(u32 *)pointer = word_of(values, 0);
-  } else {
+    const u32 word = word_of(values, 0);
+    if (present) *(u32 *)pointer = word;
+  } else if (present) {
     *pointer = source_encode(values[0]);
   }
 }
