@@ -16,7 +16,7 @@ use crate::codegen::{Source, source};
 use crate::hal::{Convolution, Direction, Format};
 use crate::ops::{copy, reduce};
 use crate::runtime::Launch;
-use crate::{Context, DType, Result, Tensor};
+use crate::{Context, DType, Layout, Result, Tensor};
 
 const DATA: Source =
     source!("depthwise", "direct.hip", "words.hip", "patch.hip", "strip.hip", "teams.hip");
@@ -47,7 +47,9 @@ pub(super) fn convolve(
         }
         Direction::BackwardWeight => (first, None, pack(cx, second, problem)?),
     };
-    let source = pack(cx, source, problem)?;
+    // A packed tensor may have any stride on an axis of one element, and a strip steps along that too.
+    let source = pack(cx, source, problem)?
+        .view(|it| Layout::in_format(it.shape(), problem.format).starting_at(it.offset()));
     let axes = Axis::both(problem, direction);
     let has_patches = Patch::fits(problem, direction, axes);
     let mut launch = Launch::new(match direction {

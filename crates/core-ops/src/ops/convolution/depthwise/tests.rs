@@ -124,6 +124,12 @@ fn a_patch_marches_down_strips_of_any_height() {
     check(uneven, DType::F16, ChannelsLast);
 }
 
+/// Such an input is channels-last as it comes, with other strides than a new one would have.
+#[test]
+fn a_strip_finds_a_source_of_one_column() {
+    check(Layer { input: [2, 6, 1, 1], padding: [9, 3], ..LARGER }, DType::BF16, ChannelsLast);
+}
+
 #[test]
 fn ragged_and_tiny_tensors_match_the_direct_sum() {
     for input in [[2, 6, 71, 24], [5, 70, 3, 16], [1, 2, 1, 8]] {
