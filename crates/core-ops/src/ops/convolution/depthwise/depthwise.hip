@@ -10,8 +10,7 @@ DEVICE int load_weights(const Args *a, f32 *weights, idx filter) {
   return zero == 0;
 }
 
-#define ADD_TERMS(window) \
-  FOR_EACH_TERM(window, sums[y][at] = MULTIPLY_ADD(value, weights[tap * LANES + lane], sums[y][at]))
+#define ADD_TERMS(window) FOR_EACH_TERM(window, ADD_PRODUCT(sums[y][at], value, weights[tap * LANES + lane]))
 #define KEEPS_WEIGHTS (!(DATA_GRADIENT && MULTIPLIED))
 
 #if MARCHES

@@ -20,8 +20,7 @@ DEVICE source_sum_t direct_sum(const Args *a, Stand stand, idx filter, int tap) 
   return sum;
 }
 
-#define ADD_TERMS(window) \
-  FOR_EACH_TERM(window, sums[lane * TAPS + tap] = MULTIPLY_ADD(value, gradients[y][at], sums[lane * TAPS + tap]))
+#define ADD_TERMS(window) FOR_EACH_TERM(window, ADD_PRODUCT(sums[lane * TAPS + tap], value, gradients[y][at]))
 
 #if MARCHES
 typedef struct { u32 gradients[Y_PLACES][X_PLACES * LANES / PER_WORD(LANES)]; Window window; } Move;

@@ -28,6 +28,15 @@
 #endif
 #define OPEN_ROWS (CARRIED + Y_PLACES)
 
+// For CDNA the compiler pairs up products, and copies their operands side by side. A strip would then
+// overflow into the accumulation registers, on which LLVM 21 can crash.
+#if MARCHES && defined(__GFX9__)
+#define KEEP_UNPAIRED COMPUTE_HERE
+#else
+#define KEEP_UNPAIRED(sum)
+#endif
+#define ADD_PRODUCT(sum, x, y) { sum = MULTIPLY_ADD(x, y, sum); KEEP_UNPAIRED(sum); }
+
 #define SOURCE_ACCESS (SOURCE_RUN * LANES)
 #define TARGET_ACCESS (TARGET_RUN * LANES)
 // A run that the window only partly covers is loaded in pieces, which saves registers.
