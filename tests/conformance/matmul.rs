@@ -1,4 +1,4 @@
-use burn::tensor::{DType, Tensor};
+use burn::tensor::{DType, Device, Tensor};
 use burn_miopen::explain;
 use proptest::prelude::*;
 
@@ -83,5 +83,25 @@ fn a_repeated_operand_is_never_copied_whichever_axes_it_repeats_on() {
             explanation.values().iter().all(|it| sizes.contains(&it.shape.iter().product())),
             "{explanation}"
         );
+    }
+}
+
+/// A library may sum in another order for each number of rows, so pieces need not have the whole's bits.
+#[test]
+fn a_product_in_pieces_of_rows_is_about_as_accurate_as_flexs() {
+    let product = |mut source: Source, pieces: &[usize]| {
+        let [frames, table] = [[600, 400], [400, 201]].map(|it| source.float(it, DType::F32));
+        let pieces = frames.split_with_sizes(pieces.to_vec(), 0).into_iter();
+        numbers(&Tensor::cat(pieces.map(|it| it.matmul(table.clone())).collect(), 0).into_data())
+    };
+    let exact = product(Source::exact(), &[600]);
+    let error = |device, pieces: &[usize]| {
+        let values = product(Source::new(device), pieces).into_iter().zip(&exact);
+        values.map(|(got, want)| (got - want).powi(2)).sum::<f64>().sqrt()
+    };
+    let flexs = error(Device::flex(), &[600]);
+    for pieces in [&[600][..], &[3, 48, 147, 402]] {
+        let ours = error(miopen(), pieces);
+        assert!(ours <= 2.0 * flexs, "{pieces:?}: an error of {ours}, where Flex has {flexs}");
     }
 }
