@@ -79,11 +79,9 @@ DEVICE idx short_walk(const Walk *walk, idx i) {
 // Combines `values[LANES]` over the whole line, and leaves each lane with its line's result.
 // Every thread of the block must get here.
 #define COMBINE_LINE(T, values, combine) \
-  do { \
-    if (PACKED && !IS_ALONG) { \
-      REDUCE_EACH(T, values, LANES, combine, a->across, a->across * a->width); \
-      break; \
-    } \
+  if (PACKED && !IS_ALONG) { \
+    REDUCE_EACH(T, values, LANES, combine, a->across, a->across * a->width); \
+  } else { \
     if (IS_ALONG) { \
       FOR_FILLED(lane, share.lanes) if (lane > 0) values[0] = combine(values[0], values[lane]); \
     } \
@@ -94,4 +92,4 @@ DEVICE idx short_walk(const Walk *walk, idx i) {
         REDUCE_THREADS(T, values[lane], combine, a->across, a->across * a->width); \
       } \
     } \
-  } while (0)
+  }

@@ -61,10 +61,10 @@ impl Recorder {
 
     pub(super) fn note_use(&mut self, buffer: &Arc<Buffer>, is_written: bool) -> Slot {
         let is_new = self.first_made.is_some_and(|first| buffer.serial >= first);
-        let origin = match buffer.bytes() == 0 {
-            is_empty if is_new && (is_written || is_empty) => Origin::Made,
-            true => Origin::Constant,
-            false => Origin::Input,
+        let origin = match (is_new, is_written, buffer.bytes()) {
+            (true, true, _) | (true, _, 0) => Origin::Made,
+            (_, _, 0) => Origin::Constant,
+            _ => Origin::Input,
         };
         let unused = self.bindings.len();
         let slot = self.declare(buffer, origin);

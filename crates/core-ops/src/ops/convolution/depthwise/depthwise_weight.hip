@@ -41,7 +41,7 @@ DEVICE void add_patch(const Args *a, source_sum_t *sums, Patch patch, idx filter
     const Move move = next;
     const int is_in_source = source.y - ROWS < a->source_shape[2];
     if (top + Y_PLACES < end) load_move(a, &next, &source, &target, end);
-    // Without a branch of its own, the arithmetic would move up before the loads.
+    // All later rows are padding too. Without this branch, the arithmetic would move up before the loads.
     if (!is_in_source) continue;
     FOR_FIXED(y, Y_PLACES) FOR_FIXED(at, X_PLACES * LANES) gradients[CARRIED + y][at] = element_of(move.gradients[y], at, LANES);
     ADD_TERMS(move.window);

@@ -24,7 +24,8 @@ const MOST_PRODUCTS: usize = 800;
 
 /// On a shorter plane, the rows that a strip works on beyond its ends cost more than marching saves.
 const SHORTEST_MARCH: usize = 14;
-const LONGEST_MARCHING_SIDE: usize = 7;
+/// Of a square filter. Strips take nearly all registers, and these are known to fit on every card.
+const MARCHING_SIDES: [usize; 2] = [5, 7];
 const MOST_STRIPS: usize = 8;
 
 #[derive(Clone, Copy)]
@@ -63,8 +64,7 @@ impl Patch {
             return vec![patch];
         }
         // The two are about as fast, and which fills the device better depends on the shape.
-        let shapes: &[_] =
-            if axes.iter().all(|it| it.step == 1) { &[[4, 4], [2, 7]] } else { &[[2, 4]] };
+        let shapes: &[_] = if axes[0].step == 1 { &[[4, 4], [2, 7]] } else { &[[2, 4]] };
         let in_strips = |&places: &[usize; 2]| {
             (1..=MOST_STRIPS).map(move |strips| {
                 let strip = axes[0].target_len.div_ceil(strips).next_multiple_of(places[0]);
@@ -111,16 +111,16 @@ impl Patch {
 
     /// Whether addresses and repeated loads would take longer than moving the bytes.
     fn gains_by_marching(&self) -> bool {
-        let is_plain = |axis: &Axis| {
-            [axis.dilation, axis.spread] == [1, 1]
-                && axis.step <= 2
-                && axis.taps <= LONGEST_MARCHING_SIDE
-        };
+        let [y, x] = self.axes;
+        let is_plain =
+            |it: Axis| [it.taps, it.step, it.dilation, it.spread] == [y.taps, y.step, 1, 1];
         self.format == Format::ChannelsLast
             && !self.loops
             && self.taps() > if self.element_size == 2 { FEW_TAPS } else { MOST_PAIRED_TAPS }
-            && self.axes.iter().all(is_plain)
-            && self.axes[0].target_len >= SHORTEST_MARCH
+            && [y, x].into_iter().all(is_plain)
+            && MARCHING_SIDES.contains(&y.taps)
+            && y.step <= 2
+            && y.target_len >= SHORTEST_MARCH
     }
 
     pub(super) fn marches(&self) -> bool {

@@ -122,7 +122,7 @@ fn a_patch_marches_down_strips_of_any_height() {
     check(tall, DType::F32, ChannelsLast);
     // Its weight gradient takes so many registers that it is a hard case for `xtask compile-kernels`.
     check(Layer { stride: [2, 2], ..tall }, DType::F32, ChannelsLast);
-    let uneven = Layer { multiplier: 2, taps: [4, 3], stride: [1, 2], padding: [5, 0], ..tall };
+    let uneven = Layer { multiplier: 2, taps: [5, 5], padding: [6, 0], ..tall };
     check(uneven, DType::F16, ChannelsLast);
 }
 
