@@ -144,6 +144,10 @@ impl Queue {
         waiting.parked_bytes += bytes;
     }
 
+    pub(super) fn has_parked(&self) -> bool {
+        !self.waiting.lock().parked.is_empty()
+    }
+
     pub(super) fn has_parked_enough(&self) -> bool {
         let waiting = self.waiting.lock();
         waiting.parked.len() >= MOST_PARKED || waiting.parked_bytes >= MOST_WAITING_BYTES

@@ -26,8 +26,6 @@ pub(super) struct Snapshot {
     known_owners: Vec<usize>,
     /// The computed operands of products.
     matrices: SmallVec<[Id; 16]>,
-    /// Whether it found parked work that was not asked for.
-    meets_parked: bool,
 }
 
 impl Snapshot {
@@ -40,11 +38,11 @@ impl Snapshot {
         end: u64,
         is_cut: bool,
     ) -> Self {
-        let mut snapshot = Self::of(cx, queue, &listed, end);
-        if snapshot.meets_parked && is_cut {
+        let mut snapshot = Self::new(queue, listed.len());
+        if !snapshot.gather(cx, &listed, end, is_cut && queue.has_parked()) {
             listed.splice(..0, queue.take_parked());
-            drop(snapshot);
-            snapshot = Self::of(cx, queue, &listed, end);
+            snapshot = Self::new(queue, listed.len());
+            snapshot.gather(cx, &listed, end, false);
         }
         drop(listed);
         let Self { outline, nodes, known_owners, .. } = &mut snapshot;
@@ -66,41 +64,53 @@ impl Snapshot {
         self.nodes.get(place).is_some_and(|there| Arc::ptr_eq(there, node)).then_some(place)
     }
 
-    fn of(cx: &Context, queue: &'static Queue, listed: &[Arc<Node>], end: u64) -> Self {
-        let room = 2 * listed.len();
-        let mut snapshot = Self {
+    fn new(queue: &'static Queue, listed: usize) -> Self {
+        let room = 2 * listed;
+        Self {
             outline: Outline::with_capacity(room),
             known_owners: Vec::with_capacity(room),
             nodes: Vec::with_capacity(room),
             tensors: Vec::with_capacity(room),
-            numbers: Vec::with_capacity(listed.len()),
+            numbers: Vec::with_capacity(listed),
             queues: smallvec![queue],
             is_listed: Vec::with_capacity(room),
             matrices: SmallVec::new(),
-            meets_parked: false,
-        };
+        }
+    }
+
+    /// Says whether it got through. If it `stops_at_parked`, it gives up at the first such input.
+    fn gather(
+        &mut self,
+        cx: &Context,
+        listed: &[Arc<Node>],
+        end: u64,
+        stops_at_parked: bool,
+    ) -> bool {
         let mut open = Vec::new();
         for node in listed {
-            let first = snapshot.nodes.len();
-            snapshot.visit(cx, node, &mut open);
+            let first = self.nodes.len();
+            self.visit(cx, node, &mut open);
             while let Some(next) = open.pop() {
-                snapshot.visit(cx, &next, &mut open);
+                self.visit(cx, &next, &mut open);
             }
-            if let Some(place) = snapshot.place_of(node) {
-                snapshot.is_listed[place] = true;
+            if let Some(place) = self.place_of(node) {
+                self.is_listed[place] = true;
                 // Work from elsewhere has waited long enough, and its true age would spoil the hash.
-                let usage = snapshot.outline.usages[place];
+                let usage = self.outline.usages[place];
                 let is_recent = usage.queue == 0 && !usage.was_parked && !usage.was_skipped;
                 let age = u16::try_from(end.saturating_sub(node.position))
                     .ok()
                     .filter(|_| is_recent)
                     .unwrap_or(u16::MAX);
-                snapshot.outline.usages[first..].iter_mut().for_each(|it| it.age = age);
+                self.outline.usages[first..].iter_mut().for_each(|it| it.age = age);
+            }
+            let is_parked_input =
+                |at: usize| self.outline.usages[at].was_parked && !self.is_listed[at];
+            if stops_at_parked && (first..self.nodes.len()).any(is_parked_input) {
+                return false;
             }
         }
-        let mut values = snapshot.outline.usages.iter().zip(&snapshot.is_listed);
-        snapshot.meets_parked = values.any(|(usage, is_listed)| usage.was_parked && !is_listed);
-        snapshot
+        true
     }
 
     /// Adds a pending node, fails it, or has it visited again after its pending inputs.
