@@ -55,40 +55,52 @@ impl Repeats {
             self.stretches = None;
         }
         // A step may have varied only for a while, as when its weight was still being trained.
-        let is_settled = |stretches: &&mut Vec<Stretch>| {
-            !(self.runs >= 8 && self.runs.is_power_of_two())
-                || stretches.first().is_some_and(|it| it.steps == all)
-        };
-        let Some(stretches) = self.stretches.as_mut().filter(is_settled) else {
-            self.stretches = survey(cx, walk, self.stretches.take().unwrap_or_default());
-            return;
-        };
+        let is_survey = self.stretches.is_none() || self.runs >= 8 && self.runs.is_power_of_two();
+        let mut variations = is_survey.then(|| vec![Variation::None; all.end]);
+        // Known stretches replay in a survey too. Other addresses would outdate the driver's graphs.
         let mut next = 0;
-        for stretch in stretches {
-            walk.run(cx, next..stretch.steps.start);
+        for stretch in self.stretches.iter_mut().flatten() {
+            run_as_usual(cx, &mut walk, next..stretch.steps.start, &mut variations);
             let is_current = cx.route_revision() == revision;
             next = if is_current { stretch.run(cx, &mut walk) } else { stretch.steps.start };
         }
-        walk.run(cx, next..all.end);
+        run_as_usual(cx, &mut walk, next..all.end, &mut variations);
+        if let Some(variations) = variations {
+            let known = self.stretches.take().unwrap_or_default();
+            self.stretches = stretches(walk.schedule, &variations, known);
+        }
     }
 }
 
-/// Runs all steps. `None` if it is too early to tell which of them repeat. The `known` stretches that
-/// it finds again keep their templates.
-fn survey(cx: &mut Context, mut walk: Walk, mut known: Vec<Stretch>) -> Option<Vec<Stretch>> {
-    let schedule = walk.schedule;
+/// In a survey, notes how each of the steps varies.
+fn run_as_usual(
+    cx: &mut Context,
+    walk: &mut Walk,
+    steps: Range<usize>,
+    variations: &mut Option<Vec<Variation>>,
+) {
+    let Some(variations) = variations else { return walk.run(cx, steps) };
     cx.take_variation();
-    let run = |at| {
+    for at in steps {
         walk.run(cx, at..at + 1);
-        (at, cx.take_variation())
-    };
-    let steps: Vec<_> = (0..schedule.steps.len()).map(run).collect();
+        variations[at] = cx.take_variation();
+    }
+}
+
+/// `None` if it is too early to tell which steps repeat. The `known` stretches that it finds again
+/// keep their templates.
+fn stretches(
+    schedule: &Schedule,
+    variations: &[Variation],
+    mut known: Vec<Stretch>,
+) -> Option<Vec<Stretch>> {
+    let steps: Vec<_> = variations.iter().copied().enumerate().collect();
     let repeating = steps.split(|it| it.1 != Variation::None).filter(|it| !it.is_empty());
     let stretches = repeating.map(|it| it[0].0..it[0].0 + it.len()).map(|steps| {
         let same = known.extract_if(.., |it| it.steps == steps).next();
         same.unwrap_or_else(|| Stretch::new(schedule, steps))
     });
-    steps.iter().all(|it| it.1 != Variation::Passing).then(|| stretches.collect())
+    (!variations.contains(&Variation::Passing)).then(|| stretches.collect())
 }
 
 impl Stretch {
