@@ -9,6 +9,8 @@ use burn_miopen_backend::core::ops::copy;
 use burn_miopen_backend::core::ops::random::{Distribution, Generator, Sampler, random};
 use burn_miopen_backend::core::{Context, DType, Device, Dims, Result, Settings, Tensor, Winner};
 
+use crate::timing::{REPEATS, duplicate, seconds};
+
 const BATCH: usize = 64;
 /// Channels, side and stride of MobileNetV2's layers.
 const LAYERS: [[usize; 3]; 7] = [
@@ -22,11 +24,6 @@ const LAYERS: [[usize; 3]; 7] = [
 ];
 /// ConvNeXt's first layer, which has 7×7 filters.
 const WIDE_LAYER: [usize; 3] = [96, 56, 1];
-/// Each repeat has tensors of its own, so that no cache holds them.
-const REPEATS: usize = 8;
-const ROUNDS: usize = 5;
-/// Elements of a copy that keeps the device busy while the host queues a round.
-const BACKLOG: usize = 1 << 28;
 
 pub fn run() {
     for (dtype_name, dtype) in [("bf16", DType::BF16), ("f16", DType::F16), ("f32", DType::F32)] {
@@ -72,6 +69,7 @@ fn each_direction(
 ) -> Result<()> {
     let (sampler, format) =
         (Sampler::new(Distribution::Uniform(-1.0, 1.0), dtype)?, cx.format(dtype)?);
+    // Each repeat has tensors of its own, so that no cache holds them.
     let mut draw = |shape: &[usize]| -> Result<Vec<Tensor>> {
         let one = |seed| {
             let drawn = random(cx, &sampler, Generator::new(seed as u64), shape)?;
@@ -96,23 +94,4 @@ fn each_direction(
         report(direction, bytes / time, copy);
     }
     Ok(())
-}
-
-fn duplicate(cx: &mut Context, source: &Tensor) -> Result<Tensor> {
-    let target = cx.empty(source.shape(), source.dtype())?;
-    copy::copy_into(cx, source, &target).map(|()| target)
-}
-
-fn seconds(cx: &mut Context, work: impl Fn(&mut Context, usize) -> Result<Tensor>) -> Result<f64> {
-    let (runtime, backlog) = (cx.device().runtime(), cx.empty(&[BACKLOG], DType::F32)?);
-    let mut rounds = [0.0; ROUNDS];
-    // The first round compiles, and the median leaves it out.
-    for round in &mut rounds {
-        duplicate(cx, &backlog)?;
-        let start = runtime.record_event()?;
-        let _held = (0..REPEATS).map(|repeat| work(cx, repeat)).collect::<Result<Vec<_>>>()?;
-        *round = runtime.record_event()?.elapsed_since(&*start)?.as_secs_f64();
-    }
-    rounds.sort_by(f64::total_cmp);
-    Ok(rounds[ROUNDS / 2] / REPEATS as f64)
 }

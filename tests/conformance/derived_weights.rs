@@ -1,6 +1,7 @@
 //! Repacked and folded copies of weights are kept, and follow every change of what they came from.
 
 use std::cell::RefCell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use burn::tensor::activation::relu;
 use burn::tensor::module::{batch_norm, conv2d};
@@ -51,6 +52,10 @@ fn folding() -> Device {
         untuned(settings);
         settings.default_winner = Some(Winner::Kernel);
     })
+}
+
+fn has_fusion_plan(device: &Device) -> bool {
+    ["gfx1030", "gfx90a", "sm_90"].contains(&&*burn_miopen::info(device).architecture)
 }
 
 fn image(source: &mut Source, dtype: DType) -> Tensor<4> {
@@ -119,6 +124,8 @@ fn a_replay_sees_each_write_and_eager_work_sees_those_of_a_replay() {
             // SAFETY: this backend keeps a graph's memory alive, and has one stream.
             results.extend([(); 2].map(|()| unsafe { reader.replay() }.to_data()));
         }
+        let has_plan = device != Device::flex() && has_fusion_plan(&device);
+        assert!(!has_plan || stats(&device).vendor_calls.convolution_forward == 0);
         // A backend may run a closure any number of times while it captures.
         let factor = RefCell::new(Tensor::<4>::ones([1; 4], (&device, dtype)));
         let rescale = |old: Tensor<4>| old * factor.borrow().clone();
@@ -135,13 +142,70 @@ fn a_replay_sees_each_write_and_eager_work_sees_those_of_a_replay() {
         assert!(device == Device::flex() || (reader.is_hardware() && writer.is_hardware()));
         results
     });
-    let has_plan =
-        ["gfx1030", "gfx90a", "sm_90"].contains(&&*burn_miopen::info(&device).architecture);
-    assert!(
-        !has_plan || stats(&device).vendor_calls.convolution_forward == 0,
-        "{}",
-        stats(&device)
-    );
+}
+
+#[test]
+fn a_norm_that_is_not_finite_gives_the_values_of_its_steps() {
+    let (scale, mean, variance) = (0, 2, 3);
+    let infinite = f32::INFINITY;
+    let changes = [(scale, infinite), (scale, -infinite), (variance, -1e-5), (mean, infinite)];
+    for (which, value) in changes {
+        let device = folding();
+        agree_on(&device, |source| {
+            let (mut layer, x) = (Layer::new(source, DType::F32), image(source, DType::F32));
+            // Often enough for templates, before and after.
+            let mut results = Vec::from_iter((0..4).map(|_| layer.forward(&x).into_data()));
+            layer.vectors[which].inplace(|old| old.slice_fill(3..4, value));
+            results.extend((0..4).map(|_| layer.forward(&x).into_data()));
+            layer.change(which, source, DType::F32);
+            results.extend((0..4).map(|_| layer.forward(&x).into_data()));
+            results
+        });
+        if has_fusion_plan(&device) {
+            let stats = stats(&device);
+            let unfolded = stats.fallbacks.iter().find(|it| it.reason.contains("not be finite"));
+            let unfused = stats.vendor_calls.convolution_forward;
+            assert_eq!((unfused, unfolded.map(|it| it.count)), (4, Some(4)), "{stats}");
+        }
+    }
+}
+
+#[test]
+fn a_replay_fails_rather_than_fold_a_scale_that_has_become_infinite() {
+    let device = folding();
+    let source = &mut Source::new(device.clone());
+    let layer = RefCell::new(Layer::new(source, DType::F32));
+    let x = image(source, DType::F32);
+    let mut graph = capture(&device, || layer.borrow().forward(&x));
+    layer.borrow_mut().vectors[0].inplace(|old| old.slice_fill(3..4, f32::INFINITY));
+    // SAFETY: this backend keeps a graph's memory alive, and has one stream.
+    let replayed = catch_unwind(AssertUnwindSafe(|| unsafe { graph.replay() }.to_data()));
+    if has_fusion_plan(&device) {
+        let message = replayed.unwrap_err().downcast::<String>().unwrap();
+        assert!(message.contains("not finite: capture the work again"), "{message}");
+    } else {
+        assert_agrees(&replayed.unwrap(), &layer.borrow().forward(&x).into_data(), "the replay");
+    }
+}
+
+#[test]
+fn by_default_weights_that_change_before_each_use_are_never_waited_for() {
+    let device = private(|settings| settings.default_winner = Some(Winner::Kernel));
+    let source = &mut Source::new(device.clone());
+    let (mut layer, x) = (Layer::new(source, DType::F32), image(source, DType::F32));
+    let mut waits = |changes: bool| {
+        let before = stats(&device).host_synchronizations;
+        for _ in 0..4 {
+            if changes {
+                layer.change(4, source, DType::F32);
+            }
+            layer.forward(&x).into_data();
+        }
+        stats(&device).host_synchronizations - before - 4
+    };
+    waits(true);
+    let folds = u64::from(has_fusion_plan(&device));
+    assert_eq!([waits(true), waits(false), waits(false)], [0, folds, 0]);
 }
 
 #[test]

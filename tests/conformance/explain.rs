@@ -45,7 +45,7 @@ fn explained<T>(device: &Device, work: impl FnOnce() -> T) -> Explanation {
 
 #[test]
 fn a_chain_is_one_node_and_edges_follow_the_data() {
-    let device = private(|_| {});
+    let device = private(untuned);
     let source = &mut Source::new(device.clone());
     let [x, y] = [[5, 7], [7, 3]].map(|shape| source.float(shape, F32));
     let _earlier = x.clone().cos();
@@ -79,7 +79,7 @@ fn searches_timings_and_checks_are_no_nodes_and_a_refusal_is_told_each_time() {
 
 #[test]
 fn chains_that_share_a_launch_keep_their_own_names_and_reasons() {
-    let device = private(|_| {});
+    let device = private(untuned);
     let source = &mut Source::new(device.clone());
     let inputs = [[4, 6], [3, 5]].map(|shape| source.float(shape, F32));
     let [x, y] = [[5, 7], [7, 3]].map(|shape| source.float(shape, F32));

@@ -1,3 +1,5 @@
+use std::sync::LazyLock;
+
 use burn::tensor::{DType, Device, Tensor};
 use burn_miopen::explain;
 use proptest::prelude::*;
@@ -20,6 +22,20 @@ proptest! {
             let lhs = source.viewed(layouts[0]).float([batch(0, outer), batch(1, inner), m, k], dtype);
             read![lhs.matmul(source.viewed(layouts[1]).float([batch(2, outer), batch(3, inner), k, n], dtype))]
         });
+    }
+
+    #[test]
+    fn small_products_agree_on_our_kernel_and_on_the_library(
+        [m, k, n] in [1..70_usize, 1..70_usize, 1..70_usize],
+        layouts in [views(), views()],
+    ) {
+        static DEVICES: LazyLock<[Device; 2]> = LazyLock::new(|| [|_: &mut _| {}, untuned].map(private));
+        for device in &*DEVICES {
+            agree_on(device, |source| {
+                let lhs = source.viewed(layouts[0]).float([m, k], DType::F32);
+                read![lhs.matmul(source.viewed(layouts[1]).float([k, n], DType::F32))]
+            });
+        }
     }
 }
 
@@ -86,22 +102,21 @@ fn a_repeated_operand_is_never_copied_whichever_axes_it_repeats_on() {
     }
 }
 
-/// A library may sum in another order for each number of rows, so pieces need not have the whole's bits.
+/// As when a spectrogram is computed while its sound arrives.
 #[test]
-fn a_product_in_pieces_of_rows_is_about_as_accurate_as_flexs() {
+fn a_small_product_in_pieces_of_rows_has_the_bits_of_the_whole() {
     let product = |mut source: Source, pieces: &[usize]| {
         let [frames, table] = [[600, 400], [400, 201]].map(|it| source.float(it, DType::F32));
         let pieces = frames.split_with_sizes(pieces.to_vec(), 0).into_iter();
         numbers(&Tensor::cat(pieces.map(|it| it.matmul(table.clone())).collect(), 0).into_data())
     };
     let exact = product(Source::exact(), &[600]);
-    let error = |device, pieces: &[usize]| {
-        let values = product(Source::new(device), pieces).into_iter().zip(&exact);
-        values.map(|(got, want)| (got - want).powi(2)).sum::<f64>().sqrt()
+    let error = |values: &[f64]| {
+        values.iter().zip(&exact).map(|(got, want)| (got - want).powi(2)).sum::<f64>().sqrt()
     };
-    let flexs = error(Device::flex(), &[600]);
-    for pieces in [&[600][..], &[3, 48, 147, 402]] {
-        let ours = error(miopen(), pieces);
-        assert!(ours <= 2.0 * flexs, "{pieces:?}: an error of {ours}, where Flex has {flexs}");
-    }
+    let flexs = error(&product(Source::new(Device::flex()), &[600]));
+    let [whole, joined] =
+        [&[600][..], &[3, 48, 147, 402]].map(|it| product(Source::new(private(|_| {})), it));
+    assert!(error(&whole) <= 2.0 * flexs, "an error of {}, where Flex has {flexs}", error(&whole));
+    assert!(whole == joined);
 }

@@ -50,6 +50,24 @@ fn layer(source: &mut Source) -> Vec<TensorData> {
 }
 
 #[test]
+fn a_small_product_needs_no_plan_until_the_library_wins_it() {
+    let product: Case =
+        |source| read![source.float([9, 24], F32).matmul(source.float([24, 40], F32))];
+    for (winner, launches) in [(Winner::Vendor, 0), (Winner::Kernel, 3 * on_a_gpu())] {
+        let device = private(scripted(winner));
+        let early = repeat(&device, 3, product);
+        assert_eq!(
+            (early.launches, early.plan_misses),
+            (3 * on_a_gpu(), 1 - on_a_gpu()),
+            "{early}"
+        );
+        let (tuned, later) = (repeat(&device, ENOUGH, product), repeat(&device, 3, product));
+        let calls = later.vendor_calls.matmul - tuned.vendor_calls.matmul;
+        assert_eq!((later.launches - tuned.launches, calls), (launches, 3 - launches), "{later}");
+    }
+}
+
+#[test]
 fn a_problem_is_timed_once_it_has_cost_more_than_trying_would() {
     // A quarter of a second pays for the first search, and timing takes 64 runs.
     for (run, before, after) in [(10 * MILLISECOND, 64, ENOUGH), (2 * MILLISECOND, 120, 130)] {

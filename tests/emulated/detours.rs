@@ -8,7 +8,7 @@ use burn_miopen::stats;
 use burn_miopen_backend::core::hal::Format;
 
 use crate::child::{is_child, rerun, rerun_cold};
-use crate::harness::{Source, agree_on, agree_with_f64, miopen, private, with_gradients};
+use crate::harness::{Source, agree_on, agree_with_f64, miopen, private, untuned, with_gradients};
 use crate::layers::{CONV, Conv, inference_norm, training_norm};
 use crate::miopen_log::{LOGGING, calls, functions};
 use crate::read;
@@ -22,7 +22,10 @@ fn plain(source: &mut Source) -> Vec<TensorData> {
 fn unfolding_comes_before_the_naive_solver_which_is_a_counted_fallback_with_one_warning() {
     if is_child() {
         for (limit, reason, calls) in [(1 << 30, "unfolded", (0, 3)), (0, "naive", (3, 0))] {
-            let device = private(|settings| settings.plans.workspace_limit = limit);
+            let device = private(|settings| {
+                untuned(settings);
+                settings.plans.workspace_limit = limit;
+            });
             let warnings = warnings(|| (0..3).for_each(|_| agree_on(&device, plain)));
             assert!(matches!(&warnings[..], [one] if one.contains(reason)), "{warnings:?}");
             let stats = stats(&device);

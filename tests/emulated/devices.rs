@@ -25,6 +25,11 @@ fn each_device_has_its_own_stream_pool_and_plans() {
             let expected = expected.into_data();
             losses.into_iter().for_each(|it| assert_agrees(&it.into_data(), &expected, "the loss"));
         }
+        for device in [first, second] {
+            // With too many terms for our own kernel.
+            let row = Tensor::<2>::ones([1, 600], device);
+            assert_eq!(row.clone().matmul(row.transpose()).into_scalar::<f32>(), 600.0);
+        }
         let [ours, theirs] = [first, second].map(stats);
         assert!(ours.vendor_calls.convolution_backward_weight > 0 && ours.vendor_calls.matmul > 0);
         assert_eq!(

@@ -26,7 +26,7 @@ fn deterministic_mode_reaches_miopen_and_rocblas() {
     if is_child() {
         train();
         return agree(|source| {
-            let [lhs, rhs] = [[5, 7], [7, 11]].map(|it| source.float(it, DType::F32));
+            let [lhs, rhs] = [[5, 7], [7, 11]].map(|it| source.float(it, DType::F64));
             vec![lhs.matmul(rhs).into_data()]
         });
     }

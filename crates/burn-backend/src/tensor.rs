@@ -41,7 +41,7 @@ impl TensorMetadata for MiopenTensor {
     }
 
     fn shape(&self) -> Shape {
-        self.node.shape.clone()
+        Shape::new_raw(core::Dims::from_slice(&self.node.shape))
     }
 
     fn rank(&self) -> usize {

@@ -147,7 +147,7 @@ fn so_does_a_move_to_another_device_and_back() {
 #[test]
 fn a_capture_gives_right_values_or_an_error() {
     if is_child() {
-        let device = private(|_| {});
+        let device = private(untuned);
         let work = || {
             let input = RefCell::new(Tensor::<2>::zeros([2, 2], &device));
             let mut graph =

@@ -65,7 +65,8 @@ fn a_gpu_for_which_rocblas_has_no_kernels_falls_back() {
             let losses = [trainer.step(4), trainer.validate(4)].map(Tensor::into_data);
             let layers = [(3, DType::F32), (1, DType::F32), (1, DType::F16)]
                 .map(|(kernel, dtype)| relu(Conv { kernel, dtype, ..CONV }.of(source)).into_data());
-            losses.into_iter().chain(layers).collect()
+            let [lhs, rhs] = [[3, 17, 70], [3, 70, 33]].map(|it| source.float(it, DType::F16));
+            losses.into_iter().chain(layers).chain([lhs.matmul(rhs).into_data()]).collect()
         });
         let stats = stats(&miopen());
         let counted = stats.fallbacks.iter().find(|it| it.op == "matmul");

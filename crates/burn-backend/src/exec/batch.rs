@@ -9,7 +9,7 @@ use burn_miopen_core::{DType, Track};
 use super::snapshot::Snapshot;
 use super::walk::Walk;
 use super::{Executor, Node, Queue, joins};
-use crate::ir::Options;
+use crate::ir::{Id, Options};
 use crate::passes::Schedule;
 
 /// How much of a queue to run.
@@ -60,9 +60,9 @@ fn run_batch(
     let _span = device.span(Track::Model, || format!("batch of {} operations", listed.len()));
     let mut snapshot = Snapshot::take(cx, queue, listed, end, is_cut);
     if let Some(place) = wanted.filter(|it| it.is_pending()).and_then(|it| snapshot.place_of(it)) {
-        snapshot.outline.usages[place].is_wanted = true;
+        snapshot.entries[place].usage.is_wanted = true;
     }
-    snapshot.outline.options = Options {
+    let options = Options {
         fuses: device.settings().fusion,
         fuses_residuals: [DType::F32, DType::F16, DType::BF16]
             .map(|it| fuses_residuals(device, it)),
@@ -73,13 +73,14 @@ fn run_batch(
         may_wait: !is_all,
         runs_only_wanted: !is_cut,
     };
-    let mut cached = executor.schedules.lock().of(&snapshot.outline);
+    snapshot.seal(options);
+    let mut cached = executor.schedules.lock().of(&snapshot);
     if cached.schedule.has_joins
-        && let Some(reason) = joins::obstacle(&cached.schedule.graph, &snapshot.tensors)
+        && let Some(reason) = joins::obstacle(&cached.schedule.graph, &snapshot.entries)
     {
         cx.count_fallback("join", reason);
-        snapshot.outline.options.joins_products = false;
-        cached = executor.schedules.lock().of(&snapshot.outline);
+        snapshot.key.options.joins_products = false;
+        cached = executor.schedules.lock().of(&snapshot);
     }
     set_aside(executor, queue, &snapshot, &cached.schedule);
 
@@ -102,24 +103,22 @@ fn run_batch(
 fn set_aside(
     executor: &Executor,
     queue: &'static Queue,
-    Snapshot { nodes, is_listed, .. }: &Snapshot,
+    Snapshot { entries, .. }: &Snapshot,
     schedule: &Schedule,
 ) {
-    let open = schedule.open.iter().filter(|&&id| is_listed[id]).map(|&id| &nodes[id]);
+    let node = |&id: &Id| &entries[id].node;
+    let open = schedule.open.iter().filter(|&&id| entries[id].is_listed).map(node);
     queue.put_back(open.filter(|node| std::ptr::eq(node.queue, queue)).map(Arc::downgrade));
 
     let (parked, bytes) = &schedule.parked;
-    parked.iter().for_each(|&id| nodes[id].update(|it| it.is_parked = true));
-    queue.park(parked.iter().map(|&id| &nodes[id]), *bytes);
+    parked.iter().for_each(|id| node(id).update(|it| it.is_parked = true));
+    queue.park(parked.iter().map(node), *bytes);
 
-    for &(id, is_held) in &schedule.skipped {
-        nodes[id].update(|it| it.was_skipped = true);
-        if is_held {
-            executor.watch.keep(&nodes[id]);
+    for (id, is_held) in &schedule.skipped {
+        node(id).update(|it| it.was_skipped = true);
+        if *is_held {
+            executor.watch.keep(node(id));
         }
     }
-    schedule
-        .stand_ins
-        .iter()
-        .for_each(|&[input, _]| nodes[input].queue.note_stand_in(&nodes[input]));
+    schedule.stand_ins.iter().for_each(|[input, _]| node(input).queue.note_stand_in(node(input)));
 }

@@ -7,8 +7,9 @@ use foldhash::fast::RandomState;
 use lru::LruCache;
 use parking_lot::Mutex;
 
+use super::key::Key;
 use super::repeat::Repeats;
-use crate::ir::Outline;
+use super::snapshot::Snapshot;
 use crate::passes::{Schedule, compile};
 
 /// The operations that the cached graphs may have, for each plan that the device keeps. Each takes
@@ -17,11 +18,12 @@ const VALUES_PER_PLAN: usize = 4;
 
 pub(super) struct Cached {
     pub(super) schedule: Schedule,
+    values: usize,
     pub(super) repeats: Mutex<Repeats>,
 }
 
 pub(super) struct Schedules {
-    known: LruCache<Outline, Arc<Cached>, RandomState>,
+    known: LruCache<Key, Arc<Cached>, RandomState>,
     values: usize,
     most_values: usize,
 }
@@ -36,19 +38,19 @@ impl Schedules {
         }
     }
 
-    pub(super) fn of(&mut self, outline: &Outline) -> Arc<Cached> {
-        if let Some(known) = self.known.get(outline) {
+    pub(super) fn of(&mut self, snapshot: &Snapshot) -> Arc<Cached> {
+        if let Some(known) = self.known.get(&snapshot.key) {
             return known.clone();
         }
-        let schedule =
-            Arc::new(Cached { schedule: compile(&outline.graph()), repeats: Mutex::default() });
-        self.values += outline.len();
-        self.known.push(outline.clone(), schedule.clone());
+        let (schedule, values) = (compile(&snapshot.graph()), snapshot.entries.len());
+        let cached = Arc::new(Cached { schedule, values, repeats: Mutex::default() });
+        self.values += values;
+        self.known.push(snapshot.key.clone(), cached.clone());
         while self.values > self.most_values
-            && let Some((evicted, _)) = self.known.pop_lru()
+            && let Some((_, evicted)) = self.known.pop_lru()
         {
-            self.values -= evicted.len();
+            self.values -= evicted.values;
         }
-        schedule
+        cached
     }
 }

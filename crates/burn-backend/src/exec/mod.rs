@@ -13,6 +13,7 @@ mod executor;
 mod explain;
 mod external;
 mod joins;
+mod key;
 mod node;
 mod novelty;
 mod origin;

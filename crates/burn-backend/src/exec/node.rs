@@ -3,8 +3,8 @@
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
-use burn_backend::{DType, Shape};
-use burn_miopen_core::{Error, Number, Result, Tensor};
+use burn_backend::DType;
+use burn_miopen_core::{Dims, Error, Number, Result, Tensor};
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
@@ -21,7 +21,7 @@ pub(crate) struct Node {
     pub(crate) position: u64,
     /// The operation's name in errors.
     pub(crate) name: &'static str,
-    pub(crate) shape: Shape,
+    pub(crate) shape: Dims,
     pub(crate) dtype: DType,
     pub(crate) state: Mutex<State>,
     pub(crate) origin: OnceLock<Origin>,
@@ -73,22 +73,20 @@ impl Node {
 
     /// The value of a node that has had its turn.
     pub(crate) fn result(&self) -> Result<Tensor> {
-        self.outcome().unwrap_or_else(|| Err(self.interruption()))
-    }
-
-    /// [`Self::result`], unless it is pending.
-    pub(super) fn outcome(&self) -> Option<Result<Tensor>> {
         match &*self.state.lock() {
-            State::Pending(_) => None,
-            State::Running => Some(Err(self.interruption())),
-            State::Ready(tensor) => Some(Ok(tensor.clone())),
-            State::Failed(error) => Some(Err(error.clone())),
-            State::Widened => unreachable!("its users take a cast instead"),
+            State::Ready(tensor) => Ok(tensor.clone()),
+            other => Err(self.failure(other)),
         }
     }
 
-    fn interruption(&self) -> Error {
-        Error::Invalid("a panic interrupted it".to_owned()).during(self.name)
+    /// Why it has no value, though it has had its turn.
+    #[cold]
+    pub(super) fn failure(&self, state: &State) -> Error {
+        match state {
+            State::Failed(error) => error.clone(),
+            State::Widened => unreachable!("its users take a cast instead"),
+            _ => Error::Invalid("a panic interrupted it".to_owned()).during(self.name),
+        }
     }
 
     pub(super) fn is_finished(&self) -> bool {
@@ -122,7 +120,7 @@ impl Node {
     }
 
     pub(super) fn bytes(&self) -> usize {
-        self.shape.iter().fold(self.dtype.size(), |bytes, &len| bytes.saturating_mul(len))
+        bytes(&self.shape, self.dtype)
     }
 
     /// A pending value will get memory of its own.
@@ -161,42 +159,46 @@ impl Node {
     /// Lets go of its inputs, so that those which nothing else holds can be overwritten.
     pub(super) fn start(&self) {
         self.dormancy.store(0, Ordering::Relaxed);
-        let before = std::mem::replace(&mut *self.state.lock(), State::Running);
+        let state = &mut *self.state.lock();
         assert!(
-            matches!(before, State::Pending(_)),
+            matches!(state, State::Pending(_)),
             "only the holder of the context starts nodes, each once"
         );
+        *state = State::Running;
     }
 
-    pub(super) fn finish(&self, result: Result<Tensor>) {
-        if let Ok(tensor) = &result {
-            assert!(
-                tensor.shape() == self.shape.as_slice()
-                    && tensor.dtype() == crate::convert::storage(self.dtype),
-                "{} promised {:?} {:?}, and gave {tensor:?}",
-                self.name,
-                self.dtype,
-                self.shape
-            );
-        }
-        *self.state.lock() = result.map_or_else(State::Failed, State::Ready);
+    pub(super) fn finish(&self, tensor: Tensor) {
+        assert!(
+            tensor.shape().iter().eq(&self.shape)
+                && tensor.dtype() == crate::convert::storage(self.dtype),
+            "{} promised {:?} {:?}, and gave {tensor:?}",
+            self.name,
+            self.dtype,
+            self.shape
+        );
+        *self.state.lock() = State::Ready(tensor);
     }
 
-    fn take_inputs(&mut self) -> Inputs {
-        match self.state.get_mut() {
-            State::Pending(pending) => std::mem::take(&mut pending.inputs),
-            _ => Inputs::new(),
-        }
+    pub(super) fn fail(&self, error: Error) {
+        *self.state.lock() = State::Failed(error);
     }
+
+    fn take_input(&mut self) -> Option<Arc<Self>> {
+        if let State::Pending(pending) = self.state.get_mut() { pending.inputs.pop() } else { None }
+    }
+}
+
+pub(super) fn bytes(shape: &[usize], dtype: DType) -> usize {
+    shape.iter().fold(dtype.size(), |bytes, &len| bytes.saturating_mul(len))
 }
 
 impl Drop for Node {
     /// In a loop, since a long chain would overflow the stack.
     fn drop(&mut self) {
-        let mut released = self.take_inputs();
-        while let Some(input) = released.pop() {
+        let mut released = Inputs::new();
+        while let Some(input) = self.take_input().or_else(|| released.pop()) {
             if let Some(mut last_owner) = Arc::into_inner(input) {
-                released.extend(last_owner.take_inputs());
+                released.extend(std::iter::from_fn(|| last_owner.take_input()));
             }
         }
     }

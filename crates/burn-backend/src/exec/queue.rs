@@ -3,14 +3,12 @@
 //! Work is kept per thread so that one thread's flush cannot cut another's pattern in two, and so
 //! that one thread's bad index does not fail another's sync.
 
-use std::hash::BuildHasher;
 use std::ops::{Range, RangeInclusive};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::thread::Thread;
 
 use burn_miopen_core::{Device, Error, FaultLog, Result};
-use foldhash::quality::FixedState;
 use parking_lot::Mutex;
 
 use super::Node;
@@ -88,13 +86,17 @@ impl Queue {
     }
 
     /// Queues the node that `make` builds for the next position. Says whether a batch is due.
-    pub(super) fn push(&self, effort: u64, make: impl FnOnce(u64) -> Node) -> (Arc<Node>, bool) {
+    pub(super) fn push(
+        &self,
+        effort: u64,
+        signature: u64,
+        make: impl FnOnce(u64) -> Arc<Node>,
+    ) -> (Arc<Node>, bool) {
         let mut waiting = self.waiting.lock();
-        let node = Arc::new(make(waiting.next_position));
+        let node = make(waiting.next_position);
         waiting.next_position += 1;
         waiting.nodes.push(Arc::downgrade(&node));
-        waiting.recent =
-            waiting.recent << 8 ^ FixedState::default().hash_one((node.name, node.bytes()));
+        waiting.recent = waiting.recent << 8 ^ signature;
         waiting.since_batch.effort += effort;
         let (total, is_cut) =
             (waiting.since_batch.effort, (waiting.recent >> 32) % CUT_SPACING < effort);

@@ -1,14 +1,16 @@
 //! Adding operations to the graph. Callers have checked the shapes, and say what the results are.
 
+use std::hash::BuildHasher;
 use std::sync::{Arc, OnceLock};
 
 use burn_backend::{DType, Shape, TensorMetadata};
 use burn_miopen_core::ops::fused::MOST_SHARED_ELEMENTS;
-use burn_miopen_core::{Error, Number, Result, Tensor};
+use burn_miopen_core::{Dims, Error, Number, Result, Tensor};
+use foldhash::quality::FixedState;
 use smallvec::SmallVec;
 
 use super::batch::{Extent, run_queue};
-use super::node::{Inputs, Pending, State};
+use super::node::{Inputs, Pending, State, bytes};
 use super::queue::CALL_EFFORT;
 use super::{Executor, Node, Queue, dormant};
 use crate::MiopenTensor;
@@ -26,7 +28,7 @@ pub(crate) fn defer(
     Operation { name, op: op.into(), scalars: &[] }.record(
         executor,
         inputs,
-        shape.into(),
+        &shape.into(),
         dtype.into(),
     )
 }
@@ -86,7 +88,7 @@ impl Operation<'_> {
         results: R,
     ) -> impl FnMut() -> MiopenTensor + use<R, I> {
         let results: SmallVec<[_; 8]> = results.into_iter().collect();
-        parts(self.record(executor, inputs, results[0].0.clone(), results[0].1), results)
+        parts(self.record(executor, inputs, &results[0].0, results[0].1), results)
     }
 
     /// Puts it in the calling thread's queue, and runs a batch if one is due.
@@ -94,7 +96,7 @@ impl Operation<'_> {
         self,
         executor: &'static Executor,
         tensors: impl IntoIterator<Item = MiopenTensor>,
-        shape: Shape,
+        shape: &[usize],
         dtype: DType,
     ) -> MiopenTensor {
         let (Self { name, op, scalars }, queue, mut inputs) =
@@ -118,11 +120,11 @@ impl Operation<'_> {
         if executor.device.settings().does_nothing {
             let state = State::Failed(Error::Invalid(String::new()));
             return MiopenTensor {
-                node: Node::new(name, executor, queue, (shape, dtype), state).into(),
+                node: Node::new(name, (executor, queue, 0), (shape, dtype), state),
             };
         }
         if let Op::Map(_) = op {
-            scalars.iter().for_each(|scalar| queue.script.note((scalar, shape.as_slice())));
+            scalars.iter().for_each(|scalar| queue.script.note((scalar, shape)));
         }
         // Where a batch ends may change how it rounds.
         if matches!(&op, Op::External(it) if matches!(**it, External::Attention(_)))
@@ -130,14 +132,14 @@ impl Operation<'_> {
         {
             queue.novelty.note_attention(&inputs[0], &inputs[1]);
         }
-        let dormancy = dormant::inherit(&op, &inputs, &shape);
-        let (scalars, effort) = (SmallVec::from_slice(scalars), effort(&op, &shape));
-        let pending =
-            Pending { op, inputs, scalars, rectified: None, was_skipped: false, is_parked: false };
-        let mut node = Node::new(name, executor, queue, (shape, dtype), State::Pending(pending));
-        let (node, batch_is_due) = queue.push(effort, |position| {
-            node.position = position;
-            node
+        let dormancy = dormant::inherit(&op, &inputs, shape);
+        let (effort, signature) = (effort(&op, shape), signature(name, shape, dtype));
+        let (node, batch_is_due) = queue.push(effort, signature, |position| {
+            let scalars = SmallVec::from_slice(scalars);
+            let (rectified, was_skipped, is_parked) = Default::default();
+            let state =
+                State::Pending(Pending { op, inputs, scalars, rectified, was_skipped, is_parked });
+            Node::new(name, (executor, queue, position), (shape, dtype), state)
         });
         match dormancy {
             0 => executor.watch.add(&node),
@@ -161,28 +163,34 @@ fn effort(op: &Op, shape: &[usize]) -> u64 {
     }
 }
 
+/// What the queue goes by to place its cuts.
+fn signature(name: &str, shape: &[usize], dtype: DType) -> u64 {
+    FixedState::default().hash_one((name, bytes(shape, dtype)))
+}
+
 impl Node {
+    /// Inlined, so that it is built where it stays.
+    #[inline(always)]
     pub(super) fn new(
         name: &'static str,
-        executor: &'static Executor,
-        queue: &'static Queue,
-        (shape, dtype): (Shape, DType),
+        (executor, queue, position): (&'static Executor, &'static Queue, u64),
+        (shape, dtype): (&[usize], DType),
         state: State,
-    ) -> Self {
+    ) -> Arc<Self> {
         let (origin, is_update_target, place) = (OnceLock::new(), false.into(), 0.into());
-        Self {
+        Arc::new(Self {
             executor,
             queue,
-            position: 0,
+            position,
             name,
-            shape,
+            shape: Dims::from_slice(shape),
             dtype,
             state: state.into(),
             origin,
             is_update_target,
             dormancy: 0.into(),
             place,
-        }
+        })
     }
 }
 
@@ -197,14 +205,12 @@ impl MiopenTensor {
     ) -> Self {
         let queue = executor.queue();
         let state = queue.report(name, value).map_or_else(State::Failed, State::Ready);
-        Self { node: Arc::new(Node::new(name, executor, queue, (shape, dtype), state)) }
+        Self { node: Node::new(name, (executor, queue, 0), (&shape, dtype), state) }
     }
 
     /// Another view of this tensor's computed value.
     pub(crate) fn viewed_as(&self, view: Tensor, dtype: DType) -> Self {
-        let (Node { executor, name, queue, .. }, shape) = (&*self.node, Shape::from(view.shape()));
-        Self {
-            node: Arc::new(Node::new(name, executor, queue, (shape, dtype), State::Ready(view))),
-        }
+        let (Node { executor, name, queue, .. }, shape) = (&*self.node, Dims::from(view.shape()));
+        Self { node: Node::new(name, (executor, queue, 0), (&shape, dtype), State::Ready(view)) }
     }
 }

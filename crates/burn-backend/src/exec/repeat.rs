@@ -57,7 +57,7 @@ impl Repeats {
         // A step may have varied only for a while, as when its weight was still being trained.
         let is_survey = self.stretches.is_none() || self.runs >= 8 && self.runs.is_power_of_two();
         let mut variations = is_survey.then(|| vec![Variation::None; all.end]);
-        // Known stretches replay in a survey too. Other addresses would outdate the driver's graphs.
+        // Known stretches replay in a survey too.
         let mut next = 0;
         for stretch in self.stretches.iter_mut().flatten() {
             run_as_usual(cx, &mut walk, next..stretch.steps.start, &mut variations);
@@ -94,9 +94,13 @@ fn stretches(
     variations: &[Variation],
     mut known: Vec<Stretch>,
 ) -> Option<Vec<Stretch>> {
-    let steps: Vec<_> = variations.iter().copied().enumerate().collect();
-    let repeating = steps.split(|it| it.1 != Variation::None).filter(|it| !it.is_empty());
-    let stretches = repeating.map(|it| it[0].0..it[0].0 + it.len()).map(|steps| {
+    let mut next = 0;
+    let repeating = variations.split(|&it| it != Variation::None).map(|steps| {
+        let first = next;
+        next += steps.len() + 1;
+        first..next - 1
+    });
+    let stretches = repeating.filter(|steps| !steps.is_empty()).map(|steps| {
         let same = known.extract_if(.., |it| it.steps == steps).next();
         same.unwrap_or_else(|| Stretch::new(schedule, steps))
     });
@@ -134,7 +138,7 @@ impl Stretch {
         let pinned: Vec<_> = self.pinned.iter().map(|&at| walk.numbers[at as usize]).collect();
         let input = |(&id, &reads): (&Id, &u32)| Input {
             tensor: walk.tensor(id).expect("none has failed"),
-            is_given_up: walk.reads_left[id] == reads,
+            is_given_up: walk.reads_left(id) == reads,
         };
         let inputs: Vec<_> =
             self.values[..self.inputs].iter().zip(&self.reads).map(input).collect();
@@ -164,7 +168,7 @@ impl Stretch {
         for (stage, at) in self.steps.clone().enumerate() {
             let work = &schedule.steps[at].work;
             let results = work.writes();
-            results.iter().for_each(|&id| walk.reads_left[id] += 1);
+            results.iter().for_each(|&id| walk.add_reads(id, 1));
             walk.run(cx, at..at + 1);
             work.reads(graph).iter().for_each(|id| last_steps[positions[id]] = stage);
             for (id, sources) in results.into_iter().zip(work.sources(graph)) {
@@ -195,7 +199,7 @@ impl Stretch {
         // The later steps run as usual, so the failure stays with the values that it hit.
         let (schedule, failed) = (walk.schedule, self.steps.start + stage);
         let to_come = count_reads(schedule, failed + 1..self.steps.end);
-        to_come.into_iter().for_each(|(id, reads)| walk.reads_left[id] += reads);
+        to_come.into_iter().for_each(|(id, reads)| walk.add_reads(id, reads));
         let done = schedule.steps[self.steps.start..failed].iter().map(|it| it.work.writes().len());
         self.hand_over(walk, &replay, self.inputs + done.sum::<usize>());
         walk.fail(failed, error);
@@ -206,7 +210,7 @@ impl Stretch {
     fn hand_over(&self, walk: &mut Walk, replay: &Replay, count: usize) {
         for (at, &id) in self.values[..count].iter().enumerate() {
             if walk.awaits(id) {
-                walk.finish(id, Ok(replay.tensor(at)));
+                walk.succeed(id, replay.tensor(at));
             }
         }
     }

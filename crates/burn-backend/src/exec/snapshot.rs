@@ -1,31 +1,40 @@
-//! Pending nodes as an [`Outline`], with the tensors and numbers that a graph leaves out.
+//! The pending nodes of a batch, with the tensors and numbers that a graph leaves out.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use burn_miopen_core::{Context, DType, Function, Layout, Number, Tensor};
+use burn_miopen_core::{Context, Function, Layout, Number, Tensor};
 use smallvec::{SmallVec, smallvec};
 
+use super::key::Key;
 use super::node::{Pending, State};
 use super::{Node, Origin, Queue, Rectified};
 use crate::convert::storage;
-use crate::ir::{Id, Op, Outline, Scalar, Usage, WINDOW};
+use crate::ir::{Graph, Id, Op, Options, Scalar, Usage, Value, WINDOW};
 
 pub(super) struct Snapshot {
-    pub(super) outline: Outline,
     /// One for each value.
-    pub(super) nodes: Vec<Arc<Node>>,
-    /// Those of the computed nodes.
-    pub(super) tensors: Vec<Option<Tensor>>,
+    pub(super) entries: Vec<Entry>,
+    /// It has all that [`Self::graph`] has, once it is sealed.
+    pub(super) key: Key,
+    /// The inputs of one value after another.
+    edges: Vec<u32>,
     pub(super) numbers: Vec<Number>,
     /// The queues that the pending nodes came from. The first runs the batch.
     pub(super) queues: SmallVec<[&'static Queue; 1]>,
-    /// Whether each value was asked for, and not only found as another's input.
-    pub(super) is_listed: Vec<bool>,
-    /// The handles on each node that say nothing of whether it is held.
-    known_owners: Vec<usize>,
     /// The computed operands of products.
     matrices: SmallVec<[Id; 16]>,
+}
+
+pub(super) struct Entry {
+    pub(super) node: Arc<Node>,
+    /// That of a computed node.
+    pub(super) tensor: Option<Tensor>,
+    pub(super) usage: Usage,
+    /// Whether it was asked for, and not only found as another's input.
+    pub(super) is_listed: bool,
+    /// The handles on the node that say nothing of whether it is held.
+    known_owners: u32,
 }
 
 impl Snapshot {
@@ -45,9 +54,8 @@ impl Snapshot {
             snapshot.gather(cx, &listed, end, false);
         }
         drop(listed);
-        let Self { outline, nodes, known_owners, .. } = &mut snapshot;
-        for ((usage, node), known) in outline.usages.iter_mut().zip(&*nodes).zip(&*known_owners) {
-            usage.is_held |= Arc::strong_count(node) > *known;
+        for Entry { node, usage, known_owners, .. } in &mut snapshot.entries {
+            usage.is_held |= Arc::strong_count(node) > *known_owners as usize;
             usage.is_checked = matches!(node.origin.get(), Some(Origin::Extremes));
             if node.is_dormant() && matches!(node.origin.get(), Some(Origin::Scores(_))) {
                 cx.count_fallback("attention", "its weights are computed whole, since they or their gradient are used elsewhere too");
@@ -61,19 +69,53 @@ impl Snapshot {
 
     pub(super) fn place_of(&self, node: &Arc<Node>) -> Option<Id> {
         let place = node.place.load(Relaxed);
-        self.nodes.get(place).is_some_and(|there| Arc::ptr_eq(there, node)).then_some(place)
+        self.entries.get(place).is_some_and(|it| Arc::ptr_eq(&it.node, node)).then_some(place)
+    }
+
+    /// Completes the key, once the usages are final.
+    pub(super) fn seal(&mut self, options: Options) {
+        self.key.options = options;
+        self.key.add_words(self.entries.iter().flat_map(|it| it.usage.words()));
+        self.key.add_words(self.edges.iter().copied().chain([self.entries.len() as u32]));
+    }
+
+    pub(super) fn graph(&self) -> Graph {
+        let (mut edges, mut parameters) = (self.edges.iter().map(|&it| it as Id), 0..);
+        let value = |(id, Entry { node, tensor, usage, .. }): (Id, &Entry)| {
+            let new = |name, op| Value::new(name, op, &[], &node.shape, storage(node.dtype));
+            let value = match (tensor, &*node.state.lock()) {
+                (Some(tensor), _) => new("input", Op::Input(tensor.buffer_bytes())),
+                (None, State::Pending(pending)) => {
+                    let scalar = |&number: &Number| match is_constant(&pending.op, number) {
+                        true => Scalar::Constant(number),
+                        false => {
+                            Scalar::Parameter(parameters.next().expect("endless"), number.dtype())
+                        }
+                    };
+                    Value {
+                        inputs: edges.by_ref().take(pending.inputs.len()).collect(),
+                        scalars: pending.scalars.iter().map(scalar).collect(),
+                        ..new(node.name, pending.op.clone())
+                    }
+                }
+                _ => unreachable!("only the holder of the context starts nodes"),
+            };
+            Value { node: Some(id), usage: *usage, ..value }
+        };
+        Graph {
+            values: self.entries.iter().enumerate().map(value).collect(),
+            options: self.key.options,
+        }
     }
 
     fn new(queue: &'static Queue, listed: usize) -> Self {
-        let room = 2 * listed;
+        let room = 3 * listed;
         Self {
-            outline: Outline::with_capacity(room),
-            known_owners: Vec::with_capacity(room),
-            nodes: Vec::with_capacity(room),
-            tensors: Vec::with_capacity(room),
+            entries: Vec::with_capacity(room),
+            key: Key::with_capacity(room),
+            edges: Vec::with_capacity(2 * room),
             numbers: Vec::with_capacity(listed),
             queues: smallvec![queue],
-            is_listed: Vec::with_capacity(room),
             matrices: SmallVec::new(),
         }
     }
@@ -88,25 +130,24 @@ impl Snapshot {
     ) -> bool {
         let mut open = Vec::new();
         for node in listed {
-            let first = self.nodes.len();
+            let first = self.entries.len();
             self.visit(cx, node, &mut open);
             while let Some(next) = open.pop() {
                 self.visit(cx, &next, &mut open);
             }
             if let Some(place) = self.place_of(node) {
-                self.is_listed[place] = true;
+                self.entries[place].is_listed = true;
                 // Work from elsewhere has waited long enough, and its true age would spoil the hash.
-                let usage = self.outline.usages[place];
+                let usage = self.entries[place].usage;
                 let is_recent = usage.queue == 0 && !usage.was_parked && !usage.was_skipped;
                 let age = u16::try_from(end.saturating_sub(node.position))
                     .ok()
                     .filter(|_| is_recent)
                     .unwrap_or(u16::MAX);
-                self.outline.usages[first..].iter_mut().for_each(|it| it.age = age);
+                self.entries[first..].iter_mut().for_each(|it| it.usage.age = age);
             }
-            let is_parked_input =
-                |at: usize| self.outline.usages[at].was_parked && !self.is_listed[at];
-            if stops_at_parked && (first..self.nodes.len()).any(is_parked_input) {
+            let is_parked_input = |it: &Entry| it.usage.was_parked && !it.is_listed;
+            if stops_at_parked && self.entries[first..].iter().any(is_parked_input) {
                 return false;
             }
         }
@@ -120,22 +161,23 @@ impl Snapshot {
         }
         let state = node.state.lock();
         let State::Pending(pending) = &*state else { return };
-        let (mut inputs, mut failure, waiting) = (SmallVec::<[Id; 8]>::new(), None, open.len());
+        let (first_edge, mut failure, waiting) = (self.edges.len(), None, open.len());
         for input in &pending.inputs {
-            if let Some(place) = self.place_of(input) {
-                inputs.push(place);
-                continue;
-            }
-            match input.outcome() {
-                None => open.push(input.clone()),
-                Some(Ok(tensor)) if pending.op == Op::Matmul => {
-                    inputs.push(self.matrix(input, tensor))
+            let place = self.place_of(input).or_else(|| {
+                match &*input.state.lock() {
+                    State::Pending(_) => open.push(input.clone()),
+                    State::Ready(tensor) if matches!(pending.op, Op::Matmul) => {
+                        return Some(self.matrix(input, tensor));
+                    }
+                    State::Ready(tensor) => return Some(self.input(input, tensor)),
+                    other => failure = Some(input.failure(other)),
                 }
-                Some(Ok(tensor)) => inputs.push(self.input(input, tensor)),
-                Some(Err(error)) => failure = Some(error),
-            }
+                None
+            });
+            self.edges.extend(place.map(|it| it as u32));
         }
         if open.len() > waiting {
+            self.edges.truncate(first_edge);
             open.push(node.clone());
             return open[waiting..].reverse();
         }
@@ -150,53 +192,44 @@ impl Snapshot {
             failure = node.queue.report(node.name, attempt).err();
         }
         if let Some(error) = failure {
+            self.edges.truncate(first_edge);
             drop(state);
             node.start();
-            return node.finish(Err(error));
+            return node.fail(error);
         }
-        for (&place, input) in inputs.iter().zip(&pending.inputs) {
-            let (usage, is_soon) = (
-                &mut self.outline.usages[place],
-                node.position.abs_diff(input.position) <= WINDOW.into(),
-            );
+        for (&place, input) in self.edges[first_edge..].iter().zip(&pending.inputs) {
+            let Entry { usage, known_owners, tensor, .. } = &mut self.entries[place as usize];
+            let is_soon = node.position.abs_diff(input.position) <= WINDOW.into();
             usage.is_read_soon |= is_soon;
-            self.known_owners[place] +=
-                usize::from(is_soon || usage.was_skipped || self.tensors[place].is_some());
+            *known_owners += u32::from(is_soon || usage.was_skipped || tensor.is_some());
         }
-        // Rules ask whether a tensor is all zeros.
-        let (usage, is_fill) = (self.usage(node, pending), pending.op.is_map(Function::Cast));
-        let scalars = pending.scalars.iter().map(|&number| match is_fill && number.is_zero() {
-            true => Scalar::Constant(number),
-            false => {
-                self.numbers.push(number);
-                Scalar::Parameter(self.numbers.len() as u32 - 1, number.dtype())
-            }
-        });
-        self.outline.push((node.name, pending.op.clone()), (&inputs, scalars), form(node), usage);
-        self.note(node, None);
+        let Pending { op, inputs, scalars, .. } = pending;
+        let usage = self.usage(node, pending);
+        self.note(node, op, None, usage);
+        // Only errors show a name, so a part of its address will do.
+        self.key.add_words([node.name.as_ptr().addr() as u32]);
+        self.key.add((inputs.len() as u64) << 16 | scalars.len() as u64);
+        for &number in scalars {
+            let is_constant = is_constant(op, number);
+            self.key.add_words([(number.dtype() as u32) << 1 | u32::from(is_constant)]);
+            self.numbers.extend((!is_constant).then_some(number));
+        }
     }
 
-    fn input(&mut self, node: &Arc<Node>, tensor: Tensor) -> Id {
-        // Its node has one, and this is another.
-        let usage = Usage {
-            is_held: tensor.owners() > 2,
-            recurs: tensor.is_joined_weight(),
-            ..Usage::default()
-        };
-        let op = ("input", Op::Input(tensor.buffer_bytes()));
-        let place = self.outline.push(op, (&[], [].into_iter()), form(node), usage);
-        self.note(node, Some(tensor));
-        place
+    fn input(&mut self, node: &Arc<Node>, tensor: &Tensor) -> Id {
+        let (is_held, recurs) = (tensor.owners() > 1, tensor.is_joined_weight());
+        let usage = Usage { is_held, recurs, ..Usage::default() };
+        self.note(node, &Op::Input(tensor.buffer_bytes()), Some(tensor.clone()), usage)
     }
 
     /// Autodiff transposes an operand anew for each product. The passes see that it is the same.
-    fn matrix(&mut self, node: &Arc<Node>, tensor: Tensor) -> Id {
+    fn matrix(&mut self, node: &Arc<Node>, tensor: &Tensor) -> Id {
         let is_same = |it: &Tensor| {
-            it.shares_memory_with(&tensor)
+            it.shares_memory_with(tensor)
                 && (it.layout(), it.dtype()) == (tensor.layout(), tensor.dtype())
         };
         let known =
-            self.matrices.iter().find(|&&it| self.tensors[it].as_ref().is_some_and(is_same));
+            self.matrices.iter().find(|&&it| self.entries[it].tensor.as_ref().is_some_and(is_same));
         known.copied().unwrap_or_else(|| {
             let place = self.input(node, tensor);
             self.matrices.push(place);
@@ -218,16 +251,17 @@ impl Snapshot {
         }
     }
 
-    /// Says what the outline's last value stands for.
-    fn note(&mut self, node: &Arc<Node>, tensor: Option<Tensor>) {
-        node.place.store(self.nodes.len(), Relaxed);
-        self.is_listed.push(false);
-        self.known_owners.push(1);
-        self.tensors.push(tensor);
-        self.nodes.push(node.clone());
+    #[inline(always)]
+    fn note(&mut self, node: &Arc<Node>, op: &Op, tensor: Option<Tensor>, usage: Usage) -> Id {
+        let (place, node) = (self.entries.len(), node.clone());
+        self.key.add_value(op, &node.shape, storage(node.dtype));
+        node.place.store(place, Relaxed);
+        self.entries.push(Entry { node, tensor, usage, is_listed: false, known_owners: 1 });
+        place
     }
 }
 
-fn form(node: &Node) -> (&[usize], DType) {
-    (node.shape.as_slice(), storage(node.dtype))
+/// Whether the passes see a scalar's value. Rules ask whether a tensor is all zeros.
+fn is_constant(op: &Op, number: Number) -> bool {
+    matches!(op, Op::Map(Function::Cast)) && number.is_zero()
 }

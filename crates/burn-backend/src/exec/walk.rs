@@ -6,54 +6,58 @@ use std::sync::{Arc, Weak};
 use burn_miopen_core::ops::fused::{self, Job, Preference};
 use burn_miopen_core::ops::{concat, copy};
 use burn_miopen_core::{Context, Dims, Error, Number, Result, Suspicion, Tensor, Tensors};
+use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use super::snapshot::Snapshot;
+use super::snapshot::{Entry, Snapshot};
 use super::{Node, Queue, Rectified, call, vendor};
 use crate::ir::{Id, Op, Scalar};
 use crate::passes::{Kernel, Load, Schedule, Work};
 
 pub(super) struct Walk<'s> {
     pub(super) schedule: &'s Schedule,
-    /// For each value: its node until it has its result, and that result until its last read.
-    nodes: Vec<Option<Arc<Node>>>,
-    results: Vec<Option<Result<Tensor>>>,
-    pub(super) reads_left: Vec<u32>,
+    slots: Vec<Slot>,
+    /// Those of the values that have no result.
+    failures: HashMap<Id, Error>,
     pub(super) numbers: Vec<Number>,
     /// The nodes of the steps before this one have been started.
     started: usize,
     queues: SmallVec<[&'static Queue; 1]>,
-    /// Relus, each with the input for which it stands in.
-    stand_ins: Vec<(Id, Weak<Node>)>,
     /// The queue and the name under which the current step reports.
     current: (usize, &'static str),
+}
+
+/// What the walk has of one value.
+struct Slot {
+    /// Until it has its result.
+    node: Option<Arc<Node>>,
+    /// Until its last read.
+    result: Option<Tensor>,
+    reads_left: u32,
+    /// The input for which a relu stands in.
+    stands_for: Option<Weak<Node>>,
 }
 
 impl<'s> Walk<'s> {
     /// Keeps only the nodes that get a result, so that the others die with their last user.
     pub(super) fn new(
         schedule: &'s Schedule,
-        Snapshot { nodes: recorded, mut tensors, numbers, queues, .. }: Snapshot,
+        Snapshot { mut entries, numbers, queues, .. }: Snapshot,
     ) -> Self {
-        let stand_ins = schedule
-            .stand_ins
-            .iter()
-            .map(|&[input, relu]| (relu, Arc::downgrade(&recorded[input])))
-            .collect();
-        let mut recorded: Vec<_> = recorded.into_iter().map(Some).collect();
-        let (graph, reads_left) = (&schedule.graph, schedule.reads.clone());
-        let (mut nodes, mut results) = (vec![None; reads_left.len()], vec![None; reads_left.len()]);
-        for (id, value) in graph.values.iter().enumerate() {
-            match (value.node, &value.op) {
-                (Some(node), Op::Input(_)) if reads_left[id] > 0 => {
-                    results[id] = tensors[node].take().map(Ok)
-                }
-                (Some(node), _) if schedule.is_written[id] => nodes[id] = recorded[node].take(),
-                _ => {}
-            }
+        let slot = |(node, &reads_left): (&Option<u32>, _)| {
+            let entry = node.map(|it| &mut entries[it as usize]);
+            let (node, result) = match entry {
+                Some(Entry { node, tensor: None, .. }) => (Some(node.clone()), None),
+                input => (None, input.and_then(|it| it.tensor.take())),
+            };
+            Slot { node, result, reads_left, stands_for: None }
+        };
+        let mut slots: Vec<_> = schedule.nodes.iter().zip(&schedule.reads).map(slot).collect();
+        for &[input, relu] in &schedule.stand_ins {
+            slots[relu].stands_for.get_or_insert_with(|| Arc::downgrade(&entries[input].node));
         }
-        let (started, current) = (0, (0, ""));
-        Self { schedule, nodes, results, reads_left, numbers, started, queues, stand_ins, current }
+        let (failures, started, current) = Default::default();
+        Self { schedule, slots, failures, numbers, started, queues, current }
     }
 
     pub(super) fn run(&mut self, cx: &mut Context, steps: Range<usize>) {
@@ -73,7 +77,7 @@ impl<'s> Walk<'s> {
     fn begin(&mut self, cx: &mut Context, at: usize) {
         let step = &self.schedule.steps[at];
         for id in step.work.writes() {
-            self.nodes[id].iter().filter(|_| at >= self.started).for_each(|node| node.start());
+            self.slots[id].node.iter().filter(|_| at >= self.started).for_each(|node| node.start());
             self.current = (self.schedule.graph[id].usage.queue as usize, step.name);
         }
         cx.begin(step.name, &self.queues[self.current.0].faults);
@@ -85,32 +89,43 @@ impl<'s> Walk<'s> {
     /// only later ones of them held. Says of each whether its node is left.
     pub(super) fn start_ahead(&mut self, end: usize, results: &[Id]) -> Vec<bool> {
         self.started = end;
-        results.iter().flat_map(|&id| &self.nodes[id]).for_each(|node| node.start());
+        results.iter().flat_map(|&id| &self.slots[id].node).for_each(|node| node.start());
         let keep = |&id: &Id| {
-            let is_alone = self.nodes[id].as_ref().is_some_and(|it| Arc::strong_count(it) == 1);
-            if is_alone && self.rectified_input(id).is_none() {
-                self.nodes[id] = self.nodes[id].take().and_then(|it| Arc::try_unwrap(it).err());
+            let Slot { node, stands_for, .. } = &mut self.slots[id];
+            let is_alone = node.as_ref().is_some_and(|it| Arc::strong_count(it) == 1);
+            if is_alone && stands_for.as_ref().is_none_or(|it| it.strong_count() == 0) {
+                *node = node.take().and_then(|it| Arc::try_unwrap(it).err());
             }
-            self.nodes[id].is_some()
+            node.is_some()
         };
         results.iter().map(keep).collect()
     }
 
     /// A value that is still to be read, unless it has failed.
     pub(super) fn tensor(&self, id: Id) -> Option<&Tensor> {
-        self.results[id].as_ref()?.as_ref().ok()
+        self.slots[id].result.as_ref()
+    }
+
+    pub(super) fn reads_left(&self, id: Id) -> u32 {
+        self.slots[id].reads_left
+    }
+
+    pub(super) fn add_reads(&mut self, id: Id, count: u32) {
+        self.slots[id].reads_left += count;
     }
 
     pub(super) fn skip_reads(&mut self, id: Id, count: u32) {
-        self.reads_left[id] -= count;
-        if self.reads_left[id] == 0 {
-            self.results[id] = None;
+        let Slot { reads_left, result, .. } = &mut self.slots[id];
+        *reads_left -= count;
+        if *reads_left == 0 {
+            *result = None;
         }
     }
 
     /// Whether a node or a later step needs a value that the walk does not have.
     pub(super) fn awaits(&self, id: Id) -> bool {
-        self.nodes[id].is_some() || self.reads_left[id] > 0 && self.results[id].is_none()
+        let Slot { node, reads_left, result, .. } = &self.slots[id];
+        node.is_some() || *reads_left > 0 && result.is_none()
     }
 
     /// Gives all results of a step this error. The batch has one queue.
@@ -256,29 +271,31 @@ impl<'s> Walk<'s> {
 
     /// The last reader gets the only handle, and so may overwrite what no node holds.
     pub(super) fn take(&mut self, id: Id) -> Result<Tensor> {
-        self.reads_left[id] -= 1;
-        let result = if self.reads_left[id] == 0 {
-            self.results[id].take()
-        } else {
-            self.results[id].clone()
-        };
-        result.expect("a value is written before it is read")
-    }
-
-    /// The unwritten value for which this one stands in, if anything still holds that.
-    fn rectified_input(&self, id: Id) -> Option<Arc<Node>> {
-        let node = self.schedule.graph[id].node?;
-        self.stand_ins.iter().find(|it| it.0 == node)?.1.upgrade()
+        let Slot { reads_left, result, .. } = &mut self.slots[id];
+        *reads_left -= 1;
+        let result = if *reads_left == 0 { result.take() } else { result.clone() };
+        result.ok_or_else(|| {
+            self.failures.get(&id).expect("a value is written before it is read").clone()
+        })
     }
 
     pub(super) fn finish(&mut self, id: Id, result: Result<Tensor>) {
-        if let Some(node) = self.nodes[id].take() {
-            if let (Some(input), Ok(tensor)) = (self.rectified_input(id), &result) {
-                input.set_rectified(Rectified::Computed(tensor.clone()));
-            }
-            node.finish(result.clone());
+        let error = match result {
+            Ok(tensor) => return self.succeed(id, tensor),
+            Err(error) => error,
+        };
+        self.slots[id].node.take().inspect(|node| node.fail(error.clone()));
+        self.failures.insert(id, error);
+    }
+
+    pub(super) fn succeed(&mut self, id: Id, tensor: Tensor) {
+        let Slot { node, result, reads_left, stands_for } = &mut self.slots[id];
+        *result = (*reads_left > 0).then(|| tensor.clone());
+        let Some(node) = node.take() else { return };
+        if let Some(input) = stands_for.take().and_then(|it| it.upgrade()) {
+            input.set_rectified(Rectified::Computed(tensor.clone()));
         }
-        self.results[id] = (self.reads_left[id] > 0).then_some(result);
+        node.finish(tensor);
     }
 
     fn report<T>(&self, result: Result<T>) -> Result<T> {

@@ -26,8 +26,8 @@ impl MiopenTensor {
     /// This half tensor, as one of f32.
     pub(crate) fn widen(self, terms: usize) -> Self {
         let Node { executor, queue, name, .. } = *self.node;
-        let node = Node::new(name, executor, queue, (self.shape(), DType::F32), State::Widened);
-        let wide = Self { node: Arc::new(node) };
+        let node = Node::new(name, (executor, queue, 0), (self.dims(), DType::F32), State::Widened);
+        let wide = Self { node };
         wide.mark(Origin::Widened(Widened { half: self, terms, cast: Mutex::default() }));
         wide
     }

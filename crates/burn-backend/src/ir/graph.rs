@@ -92,6 +92,37 @@ pub(crate) struct Usage {
     pub(crate) is_kept: bool,
 }
 
+impl Usage {
+    /// All of it, for a key.
+    pub(crate) fn words(self) -> [u32; 2] {
+        let Self {
+            is_held,
+            is_wanted,
+            is_read_soon,
+            age,
+            was_skipped,
+            was_parked,
+            is_checked,
+            recurs,
+            queue,
+            is_needed,
+            is_kept,
+        } = self;
+        let flags = [
+            is_held,
+            is_wanted,
+            is_read_soon,
+            was_skipped,
+            was_parked,
+            is_checked,
+            recurs,
+            is_needed,
+            is_kept,
+        ];
+        [flags.into_iter().fold(age.into(), |bits, flag| bits << 1 | u32::from(flag)), queue]
+    }
+}
+
 impl Value {
     pub(crate) fn new(
         name: &'static str,

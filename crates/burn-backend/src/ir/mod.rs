@@ -3,9 +3,7 @@
 mod external;
 mod graph;
 mod op;
-mod outline;
 
 pub(crate) use external::{Blocks, Deformation, External};
 pub(crate) use graph::{Graph, Id, Ids, Options, Scalar, Usage, Value, WINDOW};
 pub(crate) use op::{Composite, Op, Ranges, Windows};
-pub(crate) use outline::Outline;

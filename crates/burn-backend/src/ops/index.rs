@@ -74,7 +74,7 @@ pub(crate) fn arange(
     device.executor().note_argument((first, step, len));
     let operation =
         Operation { name: "arange", op: External::Arange { first, step }.into(), scalars: &[] };
-    let sequence = operation.record(device.executor(), [], [len].into(), dtype.into());
+    let sequence = operation.record(device.executor(), [], &[len], dtype.into());
     // A narrow type may wrap.
     if (first, step) == (0, 1) && sequence.dtype().size() >= 4 && i32::try_from(len).is_ok() {
         sequence.mark_contents(Contents::Counting);

@@ -32,7 +32,7 @@ pub(crate) fn map<const N: usize>(
     Operation { name, op: Op::Map(function), scalars }.record(
         inputs[0].executor(),
         inputs,
-        Shape::new_raw(shape),
+        &shape,
         dtype,
     )
 }
@@ -48,7 +48,7 @@ pub(crate) fn full(
     Operation { name: "full", op: Op::Map(Function::Cast), scalars }.record(
         device.executor(),
         [],
-        shape,
+        &shape,
         dtype,
     )
 }

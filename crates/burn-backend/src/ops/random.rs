@@ -36,5 +36,5 @@ pub(crate) fn random(
         op: External::Random(distribution).into(),
         scalars: &position.words(),
     }
-    .record(executor, [], shape, dtype)
+    .record(executor, [], &shape, dtype)
 }

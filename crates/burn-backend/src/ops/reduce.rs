@@ -117,7 +117,7 @@ fn reduce_axes(
 ) -> MiopenTensor {
     let (name, shape) = check(&x, axes, reduction);
     // Autodiff sums gradients along unit axes.
-    if shape == x.node.shape && matches!(reduction, Reduction::Sum | Reduction::Mean) {
+    if shape[..] == *x.dims() && matches!(reduction, Reduction::Sum | Reduction::Mean) {
         return x;
     }
     let axes = (0..x.rank()).filter(|axis| axes.contains(axis)).collect();

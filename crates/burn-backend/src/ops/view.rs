@@ -41,11 +41,11 @@ pub(crate) fn reshape(tensor: MiopenTensor, shape: impl Into<Shape>) -> MiopenTe
 
 fn reshaped(tensor: MiopenTensor, shape: Shape) -> MiopenTensor {
     let dtype = tensor.dtype();
-    if shape == tensor.node.shape {
+    if shape[..] == *tensor.dims() {
         return tensor;
     }
     assert!(
-        shape.num_elements() == tensor.node.shape.num_elements(),
+        shape.num_elements() == tensor.dims().iter().product::<usize>(),
         "reshape: {:?} and {:?} differ in their number of elements",
         tensor.dims(),
         shape.as_slice()
@@ -93,7 +93,7 @@ pub(crate) fn flip(tensor: MiopenTensor, axes: &[usize]) -> MiopenTensor {
 }
 
 pub(crate) fn expand(tensor: MiopenTensor, shape: Shape) -> MiopenTensor {
-    if shape == tensor.node.shape {
+    if shape[..] == *tensor.dims() {
         return tensor;
     }
     check_broadcasts_to("expand", tensor.dims(), shape.as_slice());
@@ -139,10 +139,9 @@ pub(crate) fn slice_assign(
 
 pub(crate) fn cat(mut tensors: Vec<MiopenTensor>, axis: usize) -> MiopenTensor {
     unify("cat", &mut tensors);
-    let shapes = || tensors.iter().map(|tensor| &tensor.node.shape);
-    let shape = Shape::cat(shapes(), axis).unwrap_or_else(|_| {
-        panic!("cat: {:?} do not join along axis {axis}", shapes().collect::<Vec<_>>())
-    });
+    let shapes: Vec<_> = tensors.iter().map(MiopenTensor::shape).collect();
+    let shape = Shape::cat(&shapes, axis)
+        .unwrap_or_else(|_| panic!("cat: {shapes:?} do not join along axis {axis}"));
     let dtype = tensors[0].dtype();
     defer("cat", Op::Concat(axis), tensors, shape, dtype)
 }

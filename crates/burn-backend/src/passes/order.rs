@@ -20,7 +20,7 @@ pub(super) fn schedule(
     recorded: &Graph,
     graph: Graph,
     steps: Vec<Step>,
-    mut stand_ins: Vec<[Id; 2]>,
+    stand_ins: Vec<[Id; 2]>,
 ) -> Schedule {
     let mut steps = sort(&graph, steps);
     let (steps, parked) = if graph.options.runs_only_wanted {
@@ -46,12 +46,21 @@ pub(super) fn schedule(
         }
     }
     let is_skipped = |id: Id| is_pending[id] && !is_open[id] && recorded[id].usage.is_kept;
-    stand_ins.retain(|&[input, relu]| is_skipped(input) && written.contains(&relu));
 
     let mut reads = vec![0; graph.values.len()];
     steps.iter().flat_map(|it| it.work.reads(&graph)).for_each(|id| reads[id] += 1);
+    let writers = writers(&graph, &steps);
+    let has_node = |id: Id| writers[id].is_some() || reads[id] > 0;
+    let mut values = vec![None; recorded.values.len()];
+    for id in graph.ids().rev().filter(|&id| writers[id].is_some()) {
+        graph[id].node.inspect(|&node| values[node] = Some(id));
+    }
+    let stand_ins = stand_ins.into_iter().filter(|it| is_skipped(it[0]));
     Schedule {
-        is_written: writers(&graph, &steps).iter().map(Option::is_some).collect(),
+        nodes: graph
+            .ids()
+            .map(|id| Some(graph[id].node.filter(|_| has_node(id))? as u32))
+            .collect(),
         steps: share_launches(&graph, hoist_casts(&graph, steps)),
         reads,
         open: recorded.ids().filter(|&id| is_open[id]).collect(),
@@ -61,7 +70,7 @@ pub(super) fn schedule(
             .filter(|&id| is_skipped(id))
             .map(|id| (id, recorded[id].usage.is_held))
             .collect(),
-        stand_ins,
+        stand_ins: stand_ins.filter_map(|[input, relu]| Some([input, values[relu]?])).collect(),
         has_joins: graph.has_joins(),
         graph,
     }

@@ -11,16 +11,17 @@ pub(crate) struct Schedule {
     pub(crate) graph: Graph,
     pub(crate) has_joins: bool,
     pub(crate) steps: Vec<Step>,
-    /// How often the steps read each value, and whether they write it.
+    /// How often the steps read each value.
     pub(crate) reads: Vec<u32>,
-    pub(crate) is_written: Vec<bool>,
+    /// For each value, the recorded node that the steps take it from or give it to.
+    pub(crate) nodes: Vec<Option<u32>>,
     /// What goes back into the queue, since later operations may still fuse with it.
     pub(crate) open: Vec<Id>,
     /// Small results that wait to share their launches, and the bytes that those keep alive.
     pub(crate) parked: (Vec<Id>, usize),
     /// What stays pending, since nothing needs it, each with whether it is held itself.
     pub(crate) skipped: Vec<(Id, bool)>,
-    /// Skipped values, each with the relu of it that shows its sign.
+    /// Skipped values, each with the relu of it that shows its sign, as a value of the steps.
     pub(crate) stand_ins: Vec<[Id; 2]>,
 }
 

@@ -182,8 +182,12 @@ pub enum Role {
 }
 
 /// The addresses for one run of a plan.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Operands([DevicePtr; Role::OutputGrad as usize + 1]);
+#[derive(Clone, Debug, Default)]
+pub struct Operands(pub(crate) [DevicePtr; Self::ROLES]);
+
+impl Operands {
+    pub(crate) const ROLES: usize = Role::OutputGrad as usize + 1;
+}
 
 impl std::ops::Index<Role> for Operands {
     type Output = DevicePtr;

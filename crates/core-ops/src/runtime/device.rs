@@ -15,7 +15,7 @@ use crate::runtime::plans::DeviceStore;
 use crate::runtime::plans::{Formats, PlanCache, Watched};
 use crate::runtime::plans::{Ledger, end_pass};
 use crate::runtime::profiler::Profiler;
-use crate::runtime::template::{Recorder, Variation};
+use crate::runtime::template::{Layouts, Recorder, Variation};
 use crate::runtime::trace::Trace;
 use crate::{DType, FaultLog, Guards, Layout, Result, Settings, Stats, Suspicion, Tensor, Track};
 
@@ -42,6 +42,7 @@ pub struct Device {
 pub(crate) struct Caches {
     pub(crate) plans: PlanCache,
     pub(crate) kernels: KernelCache,
+    pub(crate) layouts: Layouts,
     pub(crate) traces: Vec<Trace>,
     pub(crate) faults: Faults,
     pub(crate) stats: Stats,
@@ -88,6 +89,7 @@ impl Device {
         let caches = Caches {
             plans: PlanCache::new(Box::new(watched), settings.plan_capacity),
             kernels: KernelCache::new(settings.cache_dir.as_deref()),
+            layouts: Layouts::default(),
             traces: Vec::new(),
             faults: Faults::default(),
             stats: Stats::default(),

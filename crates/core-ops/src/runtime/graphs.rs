@@ -15,7 +15,7 @@ use parking_lot::{Mutex, RwLock};
 
 use crate::hal::{Executable, Runtime};
 use crate::runtime::capture::without_planning;
-use crate::runtime::step::Step;
+use crate::runtime::step::{Step, Steps};
 use crate::{Device, Result, Settings};
 
 /// A shorter run saves less than a graph's launch costs. A longer one would keep the device waiting
@@ -43,7 +43,7 @@ pub(crate) enum Standing {
 pub(crate) struct Run {
     /// The steps keep its kernels and plans alive, and so drop after it.
     pub(crate) graph: Option<Box<dyn Executable>>,
-    pub(crate) steps: Vec<Step>,
+    pub(crate) steps: Steps,
 }
 
 impl Run {
@@ -151,7 +151,7 @@ impl DriverGraphs {
     /// As for [`Step::queue`].
     pub(crate) unsafe fn launch<'s>(
         &self,
-        run: impl Iterator<Item = &'s Step> + Clone,
+        run: impl Iterator<Item = Step<'s>> + Clone,
     ) -> Option<Result<()>> {
         let hash = run.clone().fold(0, |hash, step| FixedState::with_seed(hash).hash_one(step));
         let runs = &mut *self.runs.lock();
@@ -163,7 +163,7 @@ impl DriverGraphs {
             *known = unsafe { self.capture(run.clone()) }?;
         }
         let Known::Captured(captured) = known else { return None };
-        run.eq(&captured.steps).then(|| {
+        captured.steps.equal(run).then(|| {
             self.replays.fetch_add(1, Relaxed);
             // SAFETY: these are the caller's very launches.
             unsafe { captured.queue() }
@@ -172,10 +172,11 @@ impl DriverGraphs {
 
     /// `None` while another thread is in the driver. Waiting for it could deadlock, since it may be
     /// waiting for these launches.
-    unsafe fn capture<'s>(&self, run: impl Iterator<Item = &'s Step>) -> Option<Known> {
+    unsafe fn capture<'s>(&self, steps: impl Iterator<Item = Step<'s>>) -> Option<Known> {
         let _alone = (without_planning()?, self.gate.try_write()?);
         matches!(*self.standing.lock(), Standing::InUse(_)).then_some(())?;
-        let mut run = Run { graph: None, steps: run.cloned().collect() };
+        let mut run = Run::default();
+        steps.for_each(|step| run.steps.push(step));
         // SAFETY: the caller's contract is the same.
         if let Err(error) = unsafe { run.capture(&*self.runtime) } {
             log::warn!("repeated launches get no graph: {error}");

@@ -13,8 +13,8 @@ use crate::explain::Route;
 use crate::hal::{Grid, Kernel};
 use crate::runtime::memory::Buffer;
 use crate::runtime::profiler::Label;
-use crate::runtime::step::{Arguments, Step};
-use crate::runtime::template::{Place, Recorder, ScalarArgument};
+use crate::runtime::step::{Callee, Step};
+use crate::runtime::template::{Recorder, ScalarArgument};
 use crate::runtime::trace::Operands;
 use crate::{Context, Layout, Number, Result, Tensor, Variation};
 
@@ -234,6 +234,11 @@ impl Launch {
         self
     }
 
+    /// By what it has been given so far.
+    pub(crate) fn has_wide_indices(&self, cx: &Context) -> bool {
+        cx.device.settings().wide_indices || self.largest_size > NARROW_LIMIT
+    }
+
     fn threads(&self, cx: &Context) -> usize {
         self.signature.threads.min(cx.threads_per_block())
     }
@@ -266,8 +271,8 @@ impl Launch {
             )
         };
         let grid = Grid { blocks: items.min(most_blocks) as u32, threads: self.threads(cx) as u32 };
-        self.signature.wide_indices =
-            device.settings().wide_indices || self.largest_size.max(items) > NARROW_LIMIT;
+        self.largest_size = self.largest_size.max(items);
+        self.signature.wide_indices = self.has_wide_indices(cx);
 
         // Compiling lets other threads in, which must not come between a ticket and its launch.
         let kernel = cx.kernel(self.source, &self.signature)?;
@@ -288,8 +293,8 @@ impl Launch {
         let (arguments, places) = self.pack(cx)?;
         let written = self.written.iter().map(|&at| &self.tensors[at]);
         written.clone().for_each(|buffer| cx.note_write(buffer));
-        let step = Step::Kernel { kernel, grid, arguments };
-        cx.tell_recorder(|recorder| self.note_on(recorder, step.clone(), &places));
+        let step = Step { callee: &Callee::Kernel(kernel, grid), words: &arguments };
+        cx.tell_recorder(|recorder| self.note_on(recorder, step, &places));
         if cx.prepare_launch(&self.tensors, true)? {
             cx.defer(step, written);
         } else {
@@ -348,7 +353,7 @@ impl Launch {
         let pointers =
             self.tensors.iter().zip(&self.addresses).enumerate().map(|(at, (it, &value))| {
                 let (value, is_written) = (usize::from(value), self.written.contains(&at));
-                (Place::Word(places[value].start / 8), it, self.values[value], is_written)
+                (places[value].start / 8, it, self.values[value], is_written)
             });
         let scalars = self.parameters.iter().map(|&(value, parameter)| ScalarArgument {
             parameter: parameter as usize,
@@ -410,6 +415,9 @@ fn access(tensor: &Tensor, written: bool) -> Access {
         false => Access::Read,
     }
 }
+
+/// A kernel's argument struct.
+type Arguments = SmallVec<[u64; 64]>;
 
 /// A little-endian C struct whose fields are aligned to their size.
 struct Packed {

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use crate::base::layout::coalesce;
 use crate::runtime::memory::Buffer;
-use crate::{Context, DType, Device, Layout, Result, Tensor, Tensors, Variation};
+use crate::{Context, DType, Device, Error, Layout, Result, Tensor, Tensors, Variation};
 
 /// Room for a weight that several layers share, each with a norm of its own.
 const COPIES_PER_BUFFER: usize = 8;
@@ -21,10 +21,29 @@ const VOLATILE: u64 = u64::MAX;
 /// How a copy is made.
 #[derive(Clone, Copy)]
 pub(crate) struct Recipe {
-    pub(crate) name: &'static str,
-    pub(crate) number: f64,
+    name: &'static str,
+    number: f64,
     /// Fills the targets, given the number and the sources.
-    pub(crate) make: fn(&mut Context, f64, &[Tensor], &[Tensor]) -> Result<()>,
+    make: Make,
+    /// Whether the last target is a `u32` that `make` sets if the others are of no use. The host waits
+    /// for that, each time that the copy is made.
+    is_vetted: bool,
+}
+
+type Make = fn(&mut Context, f64, &[Tensor], &[Tensor]) -> Result<()>;
+
+impl Recipe {
+    pub(crate) fn new(name: &'static str, number: f64, make: Make) -> Self {
+        Self { name, number, make, is_vetted: false }
+    }
+
+    pub(crate) fn vetted(self) -> Self {
+        Self { is_vetted: true, ..self }
+    }
+
+    fn fill(self, cx: &mut Context, sources: &[&Tensor], targets: &[Tensor]) -> Result<()> {
+        (self.make)(cx, self.number, &Vec::from_iter(sources.iter().copied().cloned()), targets)
+    }
 }
 
 /// What is known of a buffer's contents.
@@ -39,7 +58,7 @@ pub(crate) struct History {
 }
 
 /// What a copy is made of and how, apart from its sources' contents.
-#[derive(Clone, PartialEq)]
+#[derive(PartialEq, Eq)]
 pub(crate) struct Lookup {
     recipe: (&'static str, u64),
     sources: SmallVec<[(Layout, DType); 1]>,
@@ -47,34 +66,73 @@ pub(crate) struct Lookup {
 }
 
 impl Lookup {
+    fn new(recipe: Recipe, sources: &[&Tensor], targets: &[(Layout, DType)]) -> Arc<Self> {
+        // Two views of the same elements may differ in the strides of their unit axes.
+        let form = |source: &&Tensor| {
+            let [layout] = coalesce([source.layout()]);
+            (layout, source.dtype())
+        };
+        Arc::new(Self {
+            recipe: (recipe.name, recipe.number.to_bits()),
+            sources: sources.iter().map(form).collect(),
+            first_target: targets[0].clone(),
+        })
+    }
+
+    /// The equal one that a copy of this first source has.
+    fn shared(self: Arc<Self>, source: &Tensor) -> Arc<Self> {
+        let copies = source.buffer().history.copies.lock();
+        copies.iter().find(|it| it.lookup == self).map_or(self, |it| it.lookup.clone())
+    }
+
     /// The copy of what these buffers hold now, if there is one.
-    pub(crate) fn find(&self, sources: &[&Buffer]) -> Option<Tensors> {
+    pub(crate) fn find(self: &Arc<Self>, sources: &[&Buffer]) -> Option<Tensors> {
         sources[0].history.copies.lock().iter().find_map(|copy| copy.serve(self, sources))
     }
 }
 
 /// One copy.
 pub(crate) struct Prepacked {
-    lookup: Lookup,
+    /// Templates share it, and so compare only a pointer.
+    lookup: Arc<Lookup>,
     /// The buffer of each source, and its version.
     sources: Vec<(Weak<Buffer>, u64)>,
     /// Stay shared, so that no operation overwrites them.
     targets: Tensors,
+    /// Of a vetted recipe: whether the copy was of use when it was first made.
+    is_usable: Option<bool>,
 }
 
 impl Prepacked {
     /// Its tensors, if it is that copy of what these buffers hold now.
-    pub(crate) fn serve(&self, lookup: &Lookup, sources: &[&Buffer]) -> Option<Tensors> {
+    pub(crate) fn serve(&self, lookup: &Arc<Lookup>, sources: &[&Buffer]) -> Option<Tensors> {
         let versions = sources.iter().map(|it| it.history.version());
         (self.sources.iter().map(|it| Some(it.1)).eq(versions) && self.lookup == *lookup)
-            .then(|| self.targets.clone())
+            .then(|| self.usable_targets())
+    }
+
+    fn usable_targets(&self) -> Tensors {
+        if self.is_usable == Some(false) { Tensors::new() } else { self.targets.clone() }
+    }
+
+    fn passes(&self, device: &Device) -> Result<bool> {
+        let mut flag = [0; 4];
+        device.fetch(&self.targets[self.targets.len() - 1], &mut flag).map(|()| flag == [0; 4])
     }
 
     /// Notes that it has been made again. With a source that a graph writes, it is never current.
-    pub(crate) fn note_remade(&mut self) {
+    pub(crate) fn note_remade(&mut self, device: &Device) -> Result<()> {
+        if self.is_usable == Some(true) && !self.passes(device)? {
+            return Err(Error::Invalid(format!(
+                "the graph's weights have changed, and {} them now gives values that are not finite: \
+                 capture the work again",
+                self.lookup.recipe.0
+            )));
+        }
         for (buffer, version) in &mut self.sources {
             *version = buffer.upgrade().and_then(|it| it.history.version()).unwrap_or(*version);
         }
+        Ok(())
     }
 
     /// Whether no source has been written or dropped since it was made.
@@ -125,7 +183,15 @@ impl Context<'_> {
         buffer.history.note_write(self.is_capturing());
     }
 
-    /// The tensors that `recipe` makes of `sources`. They are not to be written.
+    /// Whether none of them has been written since this was last asked.
+    pub(crate) fn have_lasted(&self, sources: &[&Tensor]) -> bool {
+        let histories = sources.iter().map(|it| &it.buffer().history);
+        // Each one is asked, since that gives it a version.
+        histories.filter(|it| Some(it.version.load(Relaxed)) != it.version()).count() == 0
+    }
+
+    /// The tensors that `recipe` makes of `sources`. They are not to be written. There are none if the
+    /// recipe is vetted, and they failed that or a graph's replay could change them.
     pub(crate) fn prepacked(
         &mut self,
         recipe: Recipe,
@@ -136,58 +202,53 @@ impl Context<'_> {
         let allocate = |how: fn(&Device, Layout, DType) -> Result<Tensor>| -> Result<Tensors> {
             targets.iter().map(|(layout, dtype)| how(device, layout.clone(), *dtype)).collect()
         };
-        let make = |cx: &mut Context, targets: Tensors| {
-            let sources: Vec<_> = sources.iter().copied().cloned().collect();
-            (recipe.make)(cx, recipe.number, &sources, &targets).map(|()| targets)
-        };
         let versions: Option<SmallVec<[_; 8]>> =
             sources.iter().map(|source| source.buffer().history.version()).collect();
         let Some(versions) = versions else {
             self.note_variation(Variation::Lasting);
-            return make(self, allocate(Device::allocate)?);
+            if recipe.is_vetted {
+                return Ok(Tensors::new());
+            }
+            let targets = allocate(Device::allocate)?;
+            return recipe.fill(self, sources, &targets).map(|()| targets);
         };
-
-        // Two views of the same elements may differ in the strides of their unit axes.
-        let form = |source: &&Tensor| {
-            let [layout] = coalesce([source.layout()]);
-            (layout, source.dtype())
-        };
-        let lookup = Lookup {
-            recipe: (recipe.name, recipe.number.to_bits()),
-            sources: sources.iter().map(form).collect(),
-            first_target: targets[0].clone(),
-        };
-        let buffers: SmallVec<[_; 8]> = sources.iter().map(|it| &**it.buffer()).collect();
-        let is_sound = |found: &Tensors| {
-            !found.iter().any(|it| device.runtime.submissions.has_poisoned(it.buffer()))
-        };
-        // A graph has copies of its own, since it needs the launches that make them.
-        let found = match &self.recording {
-            Some(capture) => capture.find_copy(&lookup, &buffers),
-            None => lookup.find(&buffers).filter(is_sound),
-        };
-        let (is_found, copies) = (found.is_some(), &buffers[0].history.copies);
-        if !is_found {
-            self.note_variation(Variation::Lasting);
-            copies.lock().retain(Prepacked::is_current);
+        let lookup = Lookup::new(recipe, sources, targets);
+        if let Some(found) = self.find_copy(&lookup, sources) {
+            self.tell_recorder(|recorder| {
+                recorder.note_prepacked(&lookup.shared(sources[0]), sources, &found)
+            });
+            return Ok(found);
         }
-        let targets = found.map_or_else(|| allocate(Device::allocate_lasting), Ok)?;
+
+        self.note_variation(Variation::Lasting);
+        let copies = &sources[0].buffer().history.copies;
+        copies.lock().retain(Prepacked::is_current);
+        let targets = allocate(Device::allocate_lasting)?;
         self.tell_recorder(|recorder| recorder.note_prepacked(&lookup, sources, &targets));
-        if is_found {
-            return Ok(targets);
-        }
-
         let first_launch = self.recording.as_ref().map_or(0, |capture| capture.position());
-        let targets = make(self, targets)?;
+        recipe.fill(self, sources, &targets)?;
         let sources = sources.iter().map(|it| Arc::downgrade(it.buffer())).zip(versions).collect();
-        let copy = Prepacked { lookup, sources, targets: targets.clone() };
-        if let Some(capture) = &self.recording {
-            capture.keep_copy(copy, first_launch);
-        } else {
-            let mut copies = copies.lock();
-            copies.truncate(COPIES_PER_BUFFER - 1);
-            copies.insert(0, copy);
+        let mut copy = Prepacked { lookup, sources, targets, is_usable: None };
+        copy.is_usable = recipe.is_vetted.then(|| copy.passes(device)).transpose()?;
+        let targets = copy.usable_targets();
+        match &self.recording {
+            Some(capture) => capture.keep_copy(copy, first_launch),
+            None => {
+                let mut copies = copies.lock();
+                copies.truncate(COPIES_PER_BUFFER - 1);
+                copies.insert(0, copy);
+            }
         }
         Ok(targets)
+    }
+
+    /// A graph has copies of its own, since it needs the launches that make them.
+    fn find_copy(&self, lookup: &Arc<Lookup>, sources: &[&Tensor]) -> Option<Tensors> {
+        let buffers: SmallVec<[_; 8]> = sources.iter().map(|it| &**it.buffer()).collect();
+        let is_poisoned = |it: &Tensor| self.device.runtime.submissions.has_poisoned(it.buffer());
+        match &self.recording {
+            Some(capture) => capture.find_copy(lookup, &buffers),
+            None => lookup.find(&buffers).filter(|found| !found.iter().any(is_poisoned)),
+        }
     }
 }

@@ -1,79 +1,111 @@
-//! A launch as data, which can be queued later or again.
+//! Launches as data, which can be queued later or again.
 
 use std::hash::{Hash, Hasher};
+use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use smallvec::SmallVec;
 
 use crate::Result;
-use crate::hal::{DevicePtr, Grid, Kernel, Operands, Plan};
+use crate::hal::{Grid, Kernel, Operands, Plan};
 
-/// A kernel's argument struct.
-pub(crate) type Arguments = SmallVec<[u64; 64]>;
+/// What a launch runs.
+#[derive(Clone)]
+pub(crate) enum Callee {
+    /// Its words are its argument struct.
+    Kernel(Arc<dyn Kernel>, Grid),
+    /// Its words are its [`Operands`], and then the address of its workspace.
+    Plan(Arc<Mutex<Box<dyn Plan>>>),
+}
 
 /// One launch, with its addresses.
-#[expect(clippy::large_enum_variant, reason = "a box would be freed by the launch thread")]
-pub(crate) enum Step {
-    Kernel { kernel: Arc<dyn Kernel>, grid: Grid, arguments: Arguments },
-    Plan { plan: Arc<Mutex<Box<dyn Plan>>>, operands: Operands, workspace: DevicePtr },
+#[derive(Clone, Copy)]
+pub(crate) struct Step<'s> {
+    pub(crate) callee: &'s Callee,
+    pub(crate) words: &'s [u64],
 }
 
-impl Clone for Step {
-    /// A `SmallVec` would clone one word at a time.
-    fn clone(&self) -> Self {
-        match *self {
-            Self::Kernel { ref kernel, grid, ref arguments } => {
-                let arguments = Arguments::from_slice(arguments);
-                Self::Kernel { kernel: kernel.clone(), grid, arguments }
-            }
-            Self::Plan { ref plan, ref operands, workspace } => {
-                Self::Plan { plan: plan.clone(), operands: operands.clone(), workspace }
-            }
-        }
-    }
-}
-
-/// Equal steps make the same calls into the driver.
-impl PartialEq for Step {
-    fn eq(&self, other: &Self) -> bool {
-        self.identity() == other.identity()
-    }
-}
-
-impl Hash for Step {
+impl Hash for Step<'_> {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.identity().hash(state);
     }
 }
 
-#[derive(PartialEq, Hash)]
-enum Identity<'s> {
-    Kernel(*const (), Grid, &'s [u64]),
-    Plan(*const (), &'s Operands, DevicePtr),
-}
-
-impl Step {
-    fn identity(&self) -> Identity<'_> {
-        match self {
-            Self::Kernel { kernel, grid, arguments } => {
-                Identity::Kernel(Arc::as_ptr(kernel).cast(), *grid, arguments)
-            }
-            Self::Plan { plan, operands, workspace } => {
-                Identity::Plan(Arc::as_ptr(plan).cast(), operands, *workspace)
-            }
+impl Step<'_> {
+    fn identity(&self) -> (*const (), Option<Grid>, &[u64]) {
+        match self.callee {
+            Callee::Kernel(kernel, grid) => (Arc::as_ptr(kernel).cast(), Some(*grid), self.words),
+            Callee::Plan(plan) => (Arc::as_ptr(plan).cast(), None, self.words),
         }
     }
 
     /// # Safety
     /// Nothing else is using the device's libraries, and the step's memory is live.
-    pub(crate) unsafe fn queue(&self) -> Result<()> {
+    pub(crate) unsafe fn queue(self) -> Result<()> {
         // SAFETY: the same call was sound when it was noted.
         unsafe {
-            match self {
-                Self::Kernel { kernel, grid, arguments } => kernel.launch(*grid, arguments),
-                Self::Plan { plan, operands, workspace } => plan.lock().run(operands, *workspace),
+            match self.callee {
+                Callee::Kernel(kernel, grid) => kernel.launch(*grid, self.words),
+                Callee::Plan(plan) => {
+                    let operands =
+                        Operands(*self.words.first_chunk().expect("a word for each role"));
+                    plan.lock().run(&operands, self.words[Operands::ROLES])
+                }
             }
         }
+    }
+}
+
+/// A list of steps with their words side by side, so that one thread can hand them to another in few
+/// cache lines, and no step has memory of its own to free.
+#[derive(Default)]
+pub(crate) struct Steps {
+    callees: Vec<(Callee, Range<usize>)>,
+    words: Vec<u64>,
+}
+
+impl Steps {
+    pub(crate) fn len(&self) -> usize {
+        self.callees.len()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.callees.is_empty()
+    }
+
+    pub(crate) fn get(&self, at: usize) -> Step<'_> {
+        let (callee, words) = &self.callees[at];
+        Step { callee, words: &self.words[words.clone()] }
+    }
+
+    pub(crate) fn range(&self, range: Range<usize>) -> impl Iterator<Item = Step<'_>> + Clone {
+        range.map(|at| self.get(at))
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = Step<'_>> + Clone {
+        self.range(0..self.len())
+    }
+
+    /// Whether they make the same calls into the driver.
+    pub(crate) fn equal<'s>(&self, others: impl Iterator<Item = Step<'s>>) -> bool {
+        let mut own = self.iter();
+        let is_next = |other: Step| own.next().is_some_and(|it| it.identity() == other.identity());
+        { others }.all(is_next) && own.next().is_none()
+    }
+
+    pub(crate) fn push(&mut self, Step { callee, words }: Step) {
+        self.callees.push((callee.clone(), self.words.len()..self.words.len() + words.len()));
+        self.words.extend_from_slice(words);
+    }
+
+    pub(crate) fn truncate(&mut self, len: usize) {
+        self.callees.truncate(len);
+        self.words.truncate(self.callees.last().map_or(0, |it| it.1.end));
+    }
+
+    /// Appends those from a position on to `other`, and forgets them.
+    pub(crate) fn move_tail(&mut self, first: usize, other: &mut Self) {
+        self.range(first..self.len()).for_each(|step| other.push(step));
+        self.truncate(first);
     }
 }

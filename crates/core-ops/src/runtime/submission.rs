@@ -20,7 +20,7 @@ use parking_lot::Mutex;
 use crate::base::exit::Visit;
 use crate::runtime::graphs::DriverGraphs;
 use crate::runtime::memory::Buffer;
-use crate::runtime::step::Step;
+use crate::runtime::step::{Step, Steps};
 use crate::{Context, Error, Guards, Result};
 
 /// Beyond this the first thread waits, as it would for a driver whose queue is full.
@@ -37,7 +37,7 @@ pub(crate) struct SubmissionQueue {
     waiting: Mutex<Waiting>,
     /// Held by whoever launches. It changes places with the waiting steps, so that the second
     /// thread seldom frees: that would contend with the first for the heap's lock.
-    turn: Mutex<Steps>,
+    turn: Mutex<Submissions>,
     has_work: AtomicBool,
     /// The first launch that did not run, and why.
     failure: OnceLock<(u64, Error)>,
@@ -46,18 +46,16 @@ pub(crate) struct SubmissionQueue {
     bell: OnceLock<Option<SyncSender<()>>>,
 }
 
-struct Submission {
-    step: Step,
-    op: &'static str,
-    /// How many launches the [run](super::graphs) has that it starts, or else 1.
-    run: usize,
+#[derive(Default)]
+struct Submissions {
+    steps: Steps,
+    /// For each: its operation, and how many launches the [run](super::graphs) has that it starts, or else 1.
+    labels: Vec<(&'static str, usize)>,
 }
-
-type Steps = Vec<Submission>;
 
 #[derive(Default)]
 struct Waiting {
-    steps: Steps,
+    list: Submissions,
     /// Launches are numbered from one.
     last_ticket: u64,
     /// The tickets of the latest run.
@@ -80,27 +78,27 @@ impl SubmissionQueue {
         if !self.has_work.load(Acquire) {
             return;
         }
-        let (_visit, mut steps) = (Visit::begin(), self.turn.lock());
+        let (_visit, mut taken) = (Visit::begin(), self.turn.lock());
         let first_ticket = {
-            let waiting = &mut *self.waiting.lock();
-            std::mem::swap(&mut *steps, &mut waiting.steps);
-            let (end, run) = (waiting.last_ticket + 1, &waiting.run);
-            let first = end - steps.len() as u64;
+            let Waiting { list, last_ticket, run } = &mut *self.waiting.lock();
+            std::mem::swap(&mut *taken, list);
+            let end = *last_ticket + 1;
+            let first = end - taken.steps.len() as u64;
             if spares_run && run.start >= first && run.end > end {
-                waiting.steps.extend(steps.drain((run.start - first) as usize..));
+                let whole = (run.start - first) as usize;
+                taken.steps.move_tail(whole, &mut list.steps);
+                list.labels.extend(taken.labels.drain(whole..));
             }
             first
         };
-        let mut at = 0;
-        while let Some(&Submission { op, run, .. }) = steps.get(at).filter(|_| !self.has_failed()) {
-            let run = steps.get(at..at + run).filter(|it| it.len() > 1);
+        let (Submissions { steps, labels }, mut at) = (&mut *taken, 0);
+        while let Some(&(op, len)) = labels.get(at).filter(|_| !self.has_failed()) {
+            let run = (len > 1 && at + len <= steps.len()).then(|| steps.range(at..at + len));
             // SAFETY: nothing else uses the libraries, or frees memory, before this returns.
             let queued = catch_unwind(AssertUnwindSafe(|| unsafe {
-                match run
-                    .and_then(|run| Some((self.graphs.launch(run.iter().map(|it| &it.step))?, run)))
-                {
-                    Some((launched, run)) => launched.map(|()| run.len()),
-                    None => steps[at].step.queue().map(|()| 1),
+                match run.and_then(|run| self.graphs.launch(run)) {
+                    Some(launched) => launched.map(|()| len),
+                    None => steps.get(at).queue().map(|()| 1),
                 }
             }));
             match queued.unwrap_or_else(|_| Err(Error::Call("its launch panicked".into()))) {
@@ -114,9 +112,10 @@ impl SubmissionQueue {
             }
         }
         // A step may be the last owner of its plan, which must be gone before a capture can begin.
-        steps.clear();
+        steps.truncate(0);
+        labels.clear();
         let waiting = self.waiting.lock();
-        self.has_work.store(!waiting.steps.is_empty(), Release);
+        self.has_work.store(!waiting.list.steps.is_empty(), Release);
     }
 
     pub(crate) fn has_failed(&self) -> bool {
@@ -150,13 +149,14 @@ impl SubmissionQueue {
         untold.map_or(Ok(()), |(_, error)| Err(error.clone()))
     }
 
-    fn push(&self, submission: Submission) -> u64 {
+    fn push(&self, step: Step, op: &'static str, run: usize) -> u64 {
         let waiting = &mut *self.waiting.lock();
         waiting.last_ticket += 1;
-        if submission.run > 1 {
-            waiting.run = waiting.last_ticket..waiting.last_ticket + submission.run as u64;
+        if run > 1 {
+            waiting.run = waiting.last_ticket..waiting.last_ticket + run as u64;
         }
-        waiting.steps.push(submission);
+        waiting.list.steps.push(step);
+        waiting.list.labels.push((op, run));
         self.has_work.store(true, Release);
         waiting.last_ticket
     }
@@ -168,7 +168,9 @@ impl SubmissionQueue {
         }
         match self.bell.get_or_init(|| self.start()) {
             // A bell that is still ringing serves as well.
-            Some(bell) if self.waiting.lock().steps.len() <= MOST_WAITING => _ = bell.try_send(()),
+            Some(bell) if self.waiting.lock().list.steps.len() <= MOST_WAITING => {
+                _ = bell.try_send(())
+            }
             _ => self.drain(),
         }
     }
@@ -257,7 +259,7 @@ impl Context<'_> {
         run: usize,
         written: impl IntoIterator<Item = &'b Arc<Buffer>>,
     ) -> u64 {
-        let ticket = self.device.runtime.submissions.push(Submission { step, op: self.op, run });
+        let ticket = self.device.runtime.submissions.push(step, self.op, run);
         written.into_iter().for_each(|buffer| buffer.history.note_ticket(ticket));
         ticket
     }
@@ -268,6 +270,7 @@ mod tests {
     use super::*;
     use crate::hal::{self, Grid, Kernel};
     use crate::runtime::capture::Gated;
+    use crate::runtime::step::Callee;
 
     struct Panicking;
 
@@ -281,9 +284,8 @@ mod tests {
     fn a_panic_fails_its_launch_like_any_error() {
         let host = hal::open(hal::PlatformKind::Host, 0, None).unwrap().runtime;
         let (submissions, grid) = (Gated::new(host).submissions, Grid { blocks: 1, threads: 1 });
-        let step =
-            Step::Kernel { kernel: Arc::new(Panicking), grid, arguments: Default::default() };
-        let ticket = submissions.push(Submission { step, op: "Sin", run: 1 });
+        let step = Step { callee: &Callee::Kernel(Arc::new(Panicking), grid), words: &[] };
+        let ticket = submissions.push(step, "Sin", 1);
         assert_eq!(submissions.take_failure().unwrap_err().to_string(), "Sin: its launch panicked");
         assert_eq!(submissions.failure.get().unwrap().0, ticket);
     }

@@ -16,7 +16,7 @@ pub struct Tensor(Arc<View>);
 
 struct View {
     buffer: Arc<Buffer>,
-    layout: Layout,
+    layout: Arc<Layout>,
     dtype: DType,
     /// What its elements are, where a kernel moves them as bits.
     meaning: DType,
@@ -24,7 +24,13 @@ struct View {
 
 impl Tensor {
     pub(crate) fn new(buffer: Arc<Buffer>, layout: Layout, dtype: DType) -> Self {
-        Self::checked(View { buffer, layout, dtype, meaning: dtype })
+        Self::checked(View { buffer, layout: layout.into(), dtype, meaning: dtype })
+    }
+
+    /// A view that was checked against a buffer of the same size.
+    pub(crate) fn fitting(buffer: Arc<Buffer>, layout: Arc<Layout>, dtype: DType) -> Self {
+        debug_assert!(layout.fits(buffer.bytes() / dtype.size()));
+        Self(Arc::new(View { buffer, layout, dtype, meaning: dtype }))
     }
 
     fn checked(view: View) -> Self {
@@ -40,6 +46,10 @@ impl Tensor {
 
     /// Where the elements lie.
     pub fn layout(&self) -> &Layout {
+        &self.0.layout
+    }
+
+    pub(crate) fn shared_layout(&self) -> &Arc<Layout> {
         &self.0.layout
     }
 
@@ -67,7 +77,7 @@ impl Tensor {
     pub fn view(&self, change: impl FnOnce(&Layout) -> Layout) -> Self {
         Self::checked(View {
             buffer: self.0.buffer.clone(),
-            layout: change(&self.0.layout),
+            layout: change(&self.0.layout).into(),
             ..*self.0
         })
     }
@@ -83,7 +93,7 @@ impl Tensor {
         if dtype == self.0.dtype {
             return self.clone();
         }
-        Self::new(self.0.buffer.clone(), self.0.layout.clone(), dtype)
+        Self::fitting(self.0.buffer.clone(), self.0.layout.clone(), dtype)
     }
 
     /// Its elements as unsigned integers, so that one kernel moves every type of their size.

@@ -82,8 +82,10 @@ impl<'p> Trial<'p> {
             (Problem::FusedMatmul(product, epilogue), _) => {
                 matmul::step_by_step(cx, product, *epilogue, |role| &self.operands[role]).map(drop)
             }
-            (Problem::Matmul(_), _) => {
-                unreachable!("only the vendor's libraries compete for a product")
+            (Problem::Matmul(product), _) => {
+                let operands = self.operands.with_outputs(cx, self.problem)?;
+                let roles = [Role::Input, Role::Weight, Role::Output];
+                matmul::tiles::run(cx, product, roles.map(|role| &operands[role]))
             }
         }
     }

@@ -34,8 +34,7 @@ impl Statistics<'_> {
     ) -> Result<Vec<(Role, Tensor)>> {
         let ([scale, shift, mean, variance], compute) = (self.tensors, dtype.compute());
         let variance = if plan.traits.ignores_variance_sign {
-            let recipe =
-                Recipe { name: "checked variance", number: self.epsilon, make: check_variance };
+            let recipe = Recipe::new("checked variance", self.epsilon, check_variance);
             let checked = [(Layout::contiguous(variance.shape()), compute)];
             cx.prepacked(recipe, &[variance], &checked)?.remove(0)
         } else {

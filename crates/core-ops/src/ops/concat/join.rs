@@ -26,7 +26,7 @@ pub fn join(cx: &mut Context, parts: &[Tensor], axis: usize, is_kept: bool) -> R
             parts.iter().for_each(|it| it.buffer().history.is_joined_weight.store(true, Relaxed));
             fill(cx, parts, axis as usize, &joined[0])
         };
-        let recipe = Recipe { name: "joining", number: axis as f64, make };
+        let recipe = Recipe::new("joining", axis as f64, make);
         let (parts, target) = (Vec::from_iter(parts), [(layout, first.dtype())]);
         return Ok(cx.prepacked(recipe, &parts, &target)?.remove(0));
     }

@@ -1,22 +1,28 @@
 //! A convolution and its epilogue as one vendor plan.
 //!
 //! Where no plan takes an inference norm, the norm is folded into a kept copy of the weight and a
-//! bias.
+//! bias. That is right only while those are finite: an infinite scale makes infinities of a result,
+//! and NaN of a sum of infinite terms.
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::stem::{self, Stem};
 use super::{Geometry, allocate, crop, first_guess, pack, pack_weight, widen};
+use crate::codegen::{Source, source};
 use crate::hal::{
-    Activation, Convolution, Direction, Format, FusedConvolution, Problem, Real, Role,
+    Activation, Convolution, Direction, Format, FusedConvolution, Problem, Real, Role, Search,
 };
 use crate::ops::batch_norm::{Statistics, inverse_deviation};
 use crate::ops::epilogue::Epilogue;
 use crate::ops::{copy, elementwise};
+use crate::runtime::Launch;
 use crate::runtime::prepacked::Recipe;
 use crate::{
-    Context, DType, Device, Function, Layout, Number, Program, Result, Tensor, Tensors, Winner,
+    Context, DType, Device, Function, Layout, Number, Program, Result, Tensor, Tensors, Variation,
+    Winner,
 };
+
+const FLAG_NON_FINITE: Source = source!("flag_non_finite");
 
 /// Whether a plan may add a residual. MIOpen has solvers for that only with channels last.
 pub fn fuses_residuals(device: &Device, dtype: DType) -> bool {
@@ -76,14 +82,30 @@ pub fn fused(
         _ => None,
     };
     let fusion = Problem::FusedConvolution(fusion);
+    // Weights that change before each use would be folded, and waited for, each time.
+    let is_changing = folded_norm.as_ref().is_some_and(|norm| {
+        cx.device.options.search == Search::Auto
+            && !cx.have_lasted(&sources(weight, epilogue.bias, norm))
+    });
     let Some(plan) = cx.plan_unless_slower(&fusion)? else { return Ok(None) };
+    if is_changing {
+        cx.trace_reason(|| "a norm is folded into weights that are met again unchanged".to_owned());
+        cx.note_variation(Variation::Lasting);
+        return Ok(None);
+    }
+    let weight = if stem.is_some() { weight.clone() } else { widen(cx, weight, &problem.weight)? };
+    let folded =
+        folded_norm.map(|norm| fold(cx, &problem, &weight, epilogue.bias, &norm)).transpose()?;
+    if folded.as_ref().is_some_and(Tensors::is_empty) {
+        let reason =
+            "a norm is not folded into weights that would not be finite, or that a graph writes";
+        cx.count_fallback("fused convolution", reason);
+        return Ok(None);
+    }
 
     cx.metered(&fusion, |cx| {
         let mut operands = SmallVec::<[_; 8]>::new();
-        let (input, weight) = match &stem {
-            Some(stem) => (stem.input(cx, input)?, weight.clone()),
-            None => (input.clone(), widen(cx, weight, &problem.weight)?),
-        };
+        let input = stem.as_ref().map_or_else(|| Ok(input.clone()), |it| it.input(cx, input))?;
         let data = [(Role::Input, &input, &problem.input)].into_iter();
         let residual = epilogue.residual.map(|it| (Role::Residual, it, &problem.output));
         for (role, tensor, shape) in data.chain(residual) {
@@ -91,8 +113,7 @@ pub fn fused(
             operands.push((role, pack(cx, &wide, &problem)?));
         }
 
-        if let Some(norm) = &folded_norm {
-            let folded = fold(cx, &problem, &weight, epilogue.bias, norm)?;
+        if let Some(folded) = folded {
             operands.extend([Role::Weight, Role::Bias].into_iter().zip(folded));
         } else {
             operands.push((Role::Weight, pack_weight(cx, &weight, &problem)?));
@@ -110,7 +131,15 @@ pub fn fused(
     })
 }
 
-/// The packed weight and the bias that give the normalized result.
+fn sources<'t>(
+    weight: &'t Tensor,
+    bias: Option<&'t Tensor>,
+    norm: &Statistics<'t>,
+) -> SmallVec<[&'t Tensor; 6]> {
+    [weight].into_iter().chain(norm.tensors).chain(bias).collect()
+}
+
+/// The packed weight and the bias that give the normalized result, or nothing.
 fn fold(
     cx: &mut Context,
     problem: &Convolution,
@@ -118,15 +147,14 @@ fn fold(
     bias: Option<&Tensor>,
     norm: &Statistics,
 ) -> Result<Tensors> {
-    let mut sources: SmallVec<[_; 6]> = smallvec![weight];
-    sources.extend(norm.tensors.into_iter().chain(bias));
     let targets = [
         (Layout::in_format(&problem.weight, problem.format), problem.dtype),
         (Layout::contiguous(&problem.weight[..1]), problem.dtype),
+        (Layout::contiguous(&[1]), DType::U32),
     ];
     cx.prepacked(
-        Recipe { name: "folding", number: norm.epsilon, make: fold_into },
-        &sources,
+        Recipe::new("folding", norm.epsilon, fold_into).vetted(),
+        &sources(weight, bias, norm),
         &targets,
     )
 }
@@ -158,5 +186,11 @@ fn fold_into(cx: &mut Context, epsilon: f64, sources: &[Tensor], targets: &[Tens
     let vector = |it: &Tensor| it.reshaped(targets[1].shape()).expect("one axis reshapes");
     let inputs: Tensors = [&bias].into_iter().chain(statistics).map(vector).collect();
     let epsilon = [Number::float(epsilon, compute)];
-    elementwise::apply_into(cx, Function::Normalize, &inputs, &epsilon, &targets[1])
+    elementwise::apply_into(cx, Function::Normalize, &inputs, &epsilon, &targets[1])?;
+
+    let [weight, bias, flag] = targets else { unreachable!("a flag comes last") };
+    copy::fill(cx, flag, Number::integer(0, DType::U32))?;
+    let mut launch = Launch::new(FLAG_NON_FINITE);
+    launch.input("weight", weight).input("bias", bias).output("flag", flag);
+    launch.size("filters", bias.len()).size("count", weight.len()).run_each(cx, weight.len())
 }

@@ -132,7 +132,13 @@ fn crop(tensor: Tensor, shape: &[usize]) -> Tensor {
 }
 
 fn pack(cx: &mut Context, tensor: &Tensor, problem: &Convolution) -> Result<Tensor> {
-    copy::arrange(cx, tensor, Layout::in_format(tensor.shape(), problem.format), problem.dtype)
+    let layout = Layout::in_format(tensor.shape(), problem.format);
+    let packed = copy::arrange(cx, tensor, layout.clone(), problem.dtype)?;
+    // It may have had any stride on an axis of one element, and a kernel may step along that too.
+    Ok(match packed.layout().strides() == layout.strides() {
+        true => packed,
+        false => packed.view(|it| layout.starting_at(it.offset())),
+    })
 }
 
 /// As [`pack`], but a copy is kept for as long as the weight stays the same. It may be a stem's.
@@ -141,7 +147,7 @@ fn pack_weight(cx: &mut Context, weight: &Tensor, problem: &Convolution) -> Resu
     if weight.dtype() == problem.dtype && weight.is_arranged_as(&layout) {
         return Ok(weight.clone());
     }
-    let recipe = Recipe { name: "packing", number: 0.0, make: pack_into };
+    let recipe = Recipe::new("packing", 0.0, pack_into);
     Ok(cx.prepacked(recipe, &[weight], &[(layout, problem.dtype)])?.remove(0))
 }
 

@@ -5,6 +5,7 @@ use super::Geometry;
 use crate::codegen::{Source, source};
 use crate::hal::{Direction, Format};
 use crate::ops::copy;
+use crate::ops::elementwise::vector_lanes;
 use crate::runtime::Launch;
 use crate::{Context, DType, Dims, Layout, Number, Result, Tensor};
 
@@ -69,7 +70,7 @@ impl<'a> Stem<'a> {
         let moved = |values: &[usize], unmoved| -> [usize; 2] {
             std::array::from_fn(|axis| if axis < *first_axis { unmoved } else { values[axis] })
         };
-        let (taps, lanes) = (moved(&narrow.weight[2..], 1), 16 / image.dtype().size());
+        let (taps, lanes) = (moved(&narrow.weight[2..], 1), vector_lanes([image].into_iter()));
         let mut launch = Launch::new(STEM);
         launch.strided_input("image", &image.as_bits()).output("wide", &result.as_bits());
         launch.constant("CHANNELS", narrow.input[1]).constant("WIDE_CHANNELS", wide.input[1]);

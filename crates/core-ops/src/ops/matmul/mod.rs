@@ -1,6 +1,7 @@
-//! Batched matrix products: the vendor's GEMM for floats, a kernel for the rest.
+//! Batched matrix products: the vendor's GEMM for all but small ones of floats, kernels for the rest.
 
 mod fused;
+pub(crate) mod tiles;
 
 pub(crate) use fused::step_by_step;
 pub use fused::{Finish, with_column_sums, with_finish};
@@ -11,7 +12,7 @@ use crate::codegen::{Source, source};
 use crate::hal::{Matmul, MatrixLayout, Problem, Role};
 use crate::runtime::Launch;
 use crate::runtime::prepacked::Recipe;
-use crate::{Context, Dims, Layout, Result, Tensor, broadcast};
+use crate::{Context, Dims, Layout, Result, Tensor, Winner, broadcast};
 
 const MATMUL: Source = source!("matmul");
 
@@ -45,14 +46,25 @@ pub fn matmul(cx: &mut Context, lhs: &Tensor, rhs: &Tensor) -> Result<Tensor> {
         drop(output);
         return regrouped(cx, [&lhs, &rhs], &shape);
     };
-    let problem = Problem::Matmul(problem(&calls[0]));
-    if cx.device.capabilities().has_product_epilogues {
-        cx.winner(&problem)?;
+    let product = problem(&calls[0]);
+    let problem = Problem::Matmul(product.clone());
+    let is_small = tiles::is_first_guess(cx.device, &product);
+    let has_rivals = is_small || cx.device.capabilities().has_product_epilogues;
+    let winner = if has_rivals { cx.winner(&problem)? } else { None };
+    let plan =
+        match is_small && winner.or(cx.device.settings().default_winner) != Some(Winner::Vendor) {
+            true => None,
+            false => cx.plan(&problem)?,
+        };
+    if plan.is_none() && !is_small && !tiles::gains(&product) {
+        return in_a_kernel(cx, [&lhs, &rhs], output);
     }
-    let Some(plan) = cx.plan(&problem)? else { return in_a_kernel(cx, [&lhs, &rhs], output) };
     for [lhs, rhs, output] in &calls {
-        cx.metered(&problem, |cx| {
-            plan.run(cx, &[(Role::Input, lhs), (Role::Weight, rhs), (Role::Output, output)])
+        cx.metered(&problem, |cx| match &plan {
+            Some(plan) => {
+                plan.run(cx, &[(Role::Input, lhs), (Role::Weight, rhs), (Role::Output, output)])
+            }
+            None => tiles::run(cx, &product, [lhs, rhs, output]),
         })?;
     }
     Ok(output)
@@ -88,8 +100,7 @@ fn as_matrices(cx: &mut Context, operand: &Tensor, output: &[usize]) -> Result<T
     let make =
         |cx: &mut Context, _, from: &[Tensor], to: &[Tensor]| copy::copy_into(cx, &from[0], &to[0]);
     let target = [(Layout::contiguous(distinct.shape()), distinct.dtype())];
-    let aligned =
-        cx.prepacked(Recipe { name: "aligning", number: 0.0, make }, &[&distinct], &target)?;
+    let aligned = cx.prepacked(Recipe::new("aligning", 0.0, make), &[&distinct], &target)?;
     Ok(over_batch(&aligned[0], output))
 }
 

@@ -120,7 +120,7 @@ impl Graph {
         for (copy, making) in self.copies.iter_mut().filter(|it| !it.0.is_current()) {
             // SAFETY: this thread has the context, and the graph keeps everything alive.
             unsafe { making.queue() }?;
-            copy.note_remade();
+            copy.note_remade(cx.device)?;
         }
         // SAFETY: as above.
         unsafe { self.run.queue() }?;

@@ -62,7 +62,7 @@ impl Recording {
         self.write(|recorder, _| recorder.position()).unwrap_or(0)
     }
 
-    pub(crate) fn find_copy(&self, lookup: &Lookup, sources: &[&Buffer]) -> Option<Tensors> {
+    pub(crate) fn find_copy(&self, lookup: &Arc<Lookup>, sources: &[&Buffer]) -> Option<Tensors> {
         self.write(|_, graph| graph.copies.iter().find_map(|it| it.0.serve(lookup, sources)))?
     }
 

@@ -10,9 +10,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
-pub(crate) use suspicion::Stain;
 pub use suspicion::Suspicion;
 use suspicion::{Period, Verdict};
+pub(crate) use suspicion::{Stain, Suspicions};
 
 use crate::hal::DevicePtr;
 use crate::{Context, DType, Device, Error, Result, Tensor, Variation};

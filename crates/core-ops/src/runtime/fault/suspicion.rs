@@ -158,6 +158,71 @@ impl Stain {
     }
 }
 
+/// Those of a sequence of values. Most are alike, so each is a position in a list of the others.
+pub(crate) struct Suspicions {
+    /// The first is none.
+    distinct: Vec<Suspicion>,
+    /// Empty if all are none.
+    positions: Vec<u32>,
+}
+
+impl Suspicions {
+    pub(crate) fn of<'t>(tensors: impl Iterator<Item = &'t Tensor> + Clone) -> Self {
+        let mut all = Self { distinct: vec![Suspicion::default()], positions: Vec::new() };
+        let stains = tensors.map(|it| &it.buffer().stain);
+        let identity = |stain: &Stain| stain.identity.load(Ordering::Acquire);
+        if stains.clone().any(|it| identity(it) != 0) {
+            let position = |stain| match identity(stain) {
+                0 => 0,
+                identity => {
+                    all.recent(identity).unwrap_or_else(|| all.add(stain.suspicion.lock().clone()))
+                }
+            };
+            all.positions = stains.map(position).collect();
+        }
+        all
+    }
+
+    /// Adds values, each computed from some earlier ones.
+    pub(crate) fn derive<'s>(&mut self, sources: impl Iterator<Item = &'s [u32]>) {
+        if self.positions.is_empty() {
+            return;
+        }
+        let mut last_join = ([0; 2], 0);
+        for sources in sources {
+            let position = sources.iter().fold(0, |joined, &source| {
+                let pair @ [_, next] = [joined, self.positions[source as usize]];
+                if joined == next || pair.contains(&0) {
+                    return joined.max(next);
+                }
+                if pair != last_join.0 {
+                    let both =
+                        self.distinct[joined as usize].clone().join(&self.distinct[next as usize]);
+                    last_join =
+                        (pair, self.recent(both.identity()).unwrap_or_else(|| self.add(both)));
+                }
+                last_join.1
+            });
+            self.positions.push(position);
+        }
+    }
+
+    pub(crate) fn get(&self, value: usize) -> &Suspicion {
+        &self.distinct[self.positions.get(value).map_or(0, |&it| it as usize)]
+    }
+
+    /// Looks only among the last few, since a duplicate does no harm.
+    fn recent(&self, identity: usize) -> Option<u32> {
+        let mut latest = self.distinct.iter().enumerate().rev().take(8);
+        latest.find(|it| it.1.identity() == identity).map(|it| it.0 as u32)
+    }
+
+    fn add(&mut self, suspicion: Suspicion) -> u32 {
+        self.distinct.push(suspicion);
+        self.distinct.len() as u32 - 1
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

@@ -128,6 +128,18 @@ impl Ledger {
         account.runs.cmp(&SAMPLED_RUN)
     }
 
+    /// Takes out the runs of problems that await no search, and gives their time, which is all that
+    /// counts of them. A search that settles another raises the revision.
+    pub(crate) fn take_settled(&self, runs: &mut Vec<Problem>) -> Duration {
+        let account = |problem: &Problem| self.accounts.peek(problem);
+        let settled = runs.extract_if(.., |it| account(it).is_none_or(|it| !it.awaits_search));
+        settled.filter_map(|it| account(&it)).map(|it| it.run_time).sum()
+    }
+
+    pub(crate) fn earn(&mut self, run_time: Duration) {
+        self.earned += run_time;
+    }
+
     pub(crate) fn note_sample(&mut self, problem: &Problem, sample: Sample) {
         if let Some(account) = self.accounts.peek_mut(problem) {
             account.sample = Some(sample);

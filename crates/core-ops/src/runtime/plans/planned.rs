@@ -12,8 +12,7 @@ use crate::explain::Route;
 use crate::hal::{Activation, NormMode, Operands, Plan, Problem, Role, Support, Traits};
 use crate::runtime::capture;
 use crate::runtime::profiler::Label;
-use crate::runtime::step::Step;
-use crate::runtime::template::Place;
+use crate::runtime::step::{Callee, Step};
 use crate::runtime::trace;
 use crate::store::Record;
 use crate::{Context, DType, Error, Result, Tensor, Variation};
@@ -106,11 +105,9 @@ impl Planned {
             written.extend(operand.written.then(|| tensor.buffer()));
         }
         let workspace = cx.empty(&[self.workspace_bytes], DType::U8)?;
-        let step = || Step::Plan {
-            plan: self.plan.clone(),
-            operands: operands.clone(),
-            workspace: workspace.address(),
-        };
+        let mut words = [workspace.address(); Operands::ROLES + 1];
+        words[..Operands::ROLES].copy_from_slice(&operands.0);
+        let step = Step { callee: &Callee::Plan(self.plan.clone()), words: &words };
         let (buffers, is_first) =
             (tensors.iter().map(|it| it.1.buffer()), !self.has_run.load(Relaxed));
         if is_first {
@@ -119,7 +116,7 @@ impl Planned {
         let timing = cx.start_timing(|| self.label())?;
         // A user's engine runs on the user's thread, and a first run may compile.
         if cx.prepare_launch(buffers, !self.is_an_engines() && !is_first)? {
-            cx.defer(step(), written);
+            cx.defer(step, written);
         } else if is_first {
             let _outside_captures = capture::planning();
             // SAFETY: each operand was checked above, and callers pass fresh tensors as outputs.
@@ -131,18 +128,18 @@ impl Planned {
             self.has_run.store(true, Relaxed);
         } else {
             // SAFETY: as above.
-            unsafe { self.plan.lock().run(&operands, workspace.address()) }?;
+            unsafe { step.queue() }?;
         }
         cx.end_timing(timing)?;
         cx.tell_recorder(|recorder| {
             let of = |role| tensors.iter().find(|it| it.0 == role).expect("it was checked").1;
             let given = self.problem.operands();
-            let given = given.iter().map(|it| (Place::Operand(it.role), of(it.role), it.written));
-            let scratch = (!workspace.is_empty()).then_some((Place::Workspace, &workspace, true));
+            let given = given.iter().map(|it| (it.role as usize, of(it.role), it.written));
+            let scratch = (!workspace.is_empty()).then_some((Operands::ROLES, &workspace, true));
             let pointers = given.chain(scratch);
             let pointers =
-                pointers.map(|(place, it, writes)| (place, it.buffer(), it.address(), writes));
-            recorder.note_launch(step(), pointers, Vec::new());
+                pointers.map(|(word, it, writes)| (word, it.buffer(), it.address(), writes));
+            recorder.note_launch(step, pointers, Vec::new());
         });
         cx.device.allocator().check_guards()?;
         let of = |role| tensors.iter().find(|it| it.0 == role).map(|it| it.1);

@@ -1,11 +1,14 @@
 //! Makes a template of a batch's steps, to run on other buffers. Whatever it cannot account for
 //! leaves the steps without one.
 
+use std::iter::from_fn;
+use std::ops::Range;
+
 use foldhash::HashMap;
 
 use super::{
-    Action, Condition, Input, Marks, Origin, Outcome, Pointer, Recorder, Slot, Stage, Template,
-    View, is_exclusive,
+    Action, Condition, Input, Layouts, Marks, Origin, Recorder, Slot, Stage, Template, View,
+    append, is_exclusive, part,
 };
 use crate::{Context, Tensor};
 
@@ -13,37 +16,52 @@ use crate::{Context, Tensor};
 const MOST_ACTIONS_PER_STEP: usize = 256;
 
 impl Template {
-    fn add_value(&mut self, tensor: &Tensor, slot: Slot) {
-        self.values.push(View { slot, layout: tensor.layout().clone(), dtype: tensor.dtype() });
+    fn add_value(
+        &mut self,
+        layouts: &mut Layouts,
+        tensor: &Tensor,
+        slot: Slot,
+        sources: Range<u32>,
+    ) {
+        let (layout, marks) = (layouts.share(tensor.layout()), Marks::of(tensor));
+        self.values.push(View { slot, layout, dtype: tensor.dtype(), marks, sources });
     }
 
     /// Frees a value's buffer after its last step, and any other after its last launch.
     fn release_early(&mut self, last_steps: impl Iterator<Item = usize>) {
-        let Template { values, stages, slots, .. } = self;
-        let mut needed_until = vec![None; *slots];
-        for (value, last) in values.iter().zip(last_steps) {
-            needed_until[value.slot] = needed_until[value.slot].max(Some(last));
+        let mut needed_until = vec![None; self.slots];
+        for (value, last) in self.values.iter().zip(last_steps) {
+            let until = &mut needed_until[value.slot as usize];
+            *until = Some(last).max(*until);
         }
-        let mut is_released = vec![false; *slots];
-        for stage in stages.iter_mut().rev() {
-            for action in std::mem::take(&mut stage.actions).into_iter().rev() {
-                let pointers =
-                    if let Action::Launch(it) = &action { &it.pointers[..] } else { &[] };
-                for &Pointer { slot, .. } in pointers {
-                    if needed_until[slot].is_none()
-                        && !std::mem::replace(&mut is_released[slot], true)
-                    {
-                        stage.actions.push(Action::Release(slot));
-                    }
-                }
-                stage.actions.push(action);
+        let mut last_launches = vec![None; self.slots];
+        for (at, action) in self.actions.iter().enumerate() {
+            if let Action::Launch { pointers, .. } = action {
+                let slots = part(&self.pointers, pointers).iter().map(|it| it.slot as usize);
+                slots.for_each(|slot| last_launches[slot] = Some(at));
             }
-            stage.actions.reverse();
         }
-        for (slot, last) in needed_until.into_iter().enumerate() {
-            if let Some(stage) = last.and_then(|it| stages.get_mut(it)) {
-                stage.released.push(slot);
+        // Each with the number of recorded actions before it, and the step that it ends.
+        let mut releases = Vec::new();
+        for (slot, (until, launch)) in (0..).zip(needed_until.into_iter().zip(last_launches)) {
+            releases.extend(match until {
+                Some(step) => self.stages.get(step).map(|it| (it.end, Some(step), slot)),
+                None => launch.map(|at| (at + 1, None, slot)),
+            });
+        }
+        releases.sort_unstable();
+        let mut releases = releases.into_iter().peekable();
+        let (recorded, mut done) = (std::mem::take(&mut self.actions), 0);
+        for (step, stage) in self.stages.iter_mut().enumerate() {
+            for action in &recorded[done..stage.end] {
+                done += 1;
+                self.actions.push(action.clone());
+                let due = from_fn(|| releases.next_if(|it| (it.0, it.1) == (done, None)));
+                self.actions.extend(due.map(|it| Action::Release(it.2)));
             }
+            let due = from_fn(|| releases.next_if(|it| it.1 == Some(step)));
+            self.actions.extend(due.map(|it| Action::Release(it.2)));
+            stage.end = self.actions.len();
         }
     }
 }
@@ -53,7 +71,7 @@ impl Recorder {
     fn can_be_rebound(&self) -> bool {
         let Template { inputs, values, prepacked, .. } = &self.template;
         let given: HashMap<_, _> = values.iter().map(|it| it.slot).zip(inputs).collect();
-        let is_served = self.bindings.iter().enumerate().all(|(slot, it)| match it.origin {
+        let is_served = (0..).zip(&self.bindings).all(|(slot, it)| match it.origin {
             Origin::Input => given.get(&slot).is_some_and(|to| to.is_exclusive || !it.is_written),
             Origin::Made => true,
             Origin::Prepacked => !it.is_written,
@@ -84,29 +102,29 @@ impl Context<'_> {
             let aliases: Vec<_> = sharers.iter().copied().filter(|&it| it != at).collect();
             let is_exclusive = is_exclusive(inputs, at, &aliases);
             let slot = recorder.declare(tensor.buffer(), Origin::Input);
-            recorder.template.add_value(tensor, slot);
-            let (bytes, marks) = (tensor.buffer_bytes(), Marks::of(tensor));
-            recorder.template.inputs.push(Condition { bytes, marks, aliases, is_exclusive });
+            recorder.template.add_value(&mut self.caches.layouts, tensor, slot, 0..0);
+            let bytes = tensor.buffer_bytes();
+            recorder.template.inputs.push(Condition { bytes, aliases, is_exclusive });
         }
     }
 
     /// Notes the next value, and those that it was computed from. `None` is a failure.
     pub fn note_result(&mut self, result: Option<&Tensor>, sources: &[usize]) {
         let Some((mut recorder, tensor)) = self.recorder.take().zip(result) else { return };
-        let sources = sources.iter().map(|&it| recorder.template.values[it].slot).collect();
+        let sources = append(&mut recorder.template.sources, sources.iter().map(|&it| it as u32));
         let slot = recorder.note_use(tensor.buffer(), false);
-        recorder.template.add_value(tensor, slot);
-        recorder.stage.results.push(Outcome { slot, marks: Marks::of(tensor), sources });
+        recorder.template.add_value(&mut self.caches.layouts, tensor, slot, sources);
         self.recorder = Some(recorder);
     }
 
     /// Ends the step that [`Self::begin`] began.
     pub fn end_step(&mut self) {
-        self.recorder.take_if(|it| it.position() > MOST_ACTIONS_PER_STEP);
-        if let Some(recorder) = &mut self.recorder {
-            let stage = Stage { name: self.op, ..std::mem::take(&mut recorder.stage) };
-            recorder.template.stages.push(stage);
-        }
+        self.recorder.take_if(|it| {
+            let Template { stages, actions, .. } = &mut it.template;
+            let first = stages.last().map_or(0, |it| it.end);
+            stages.push(Stage { name: self.op, end: actions.len() });
+            actions.len() - first > MOST_ACTIONS_PER_STEP
+        });
     }
 
     /// `last_steps` has the last step that needs each value: a later one, if it outlives them.
@@ -115,6 +133,7 @@ impl Context<'_> {
         let (before, done) = (recorder.template.work, self.caches.stats.work_done());
         let work = std::array::from_fn(|at| done[at] - before[at]);
         let mut template = Template { slots: recorder.bindings.len(), work, ..recorder.template };
+        template.settled_run_time = self.device.tuner.lock().take_settled(&mut template.metered);
         template.release_early(last_steps);
         Some(template)
     }

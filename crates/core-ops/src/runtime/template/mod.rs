@@ -10,40 +10,52 @@
 //! A [capture](super::capture) is recorded in the same way, but its slots keep their buffers.
 
 mod batch;
+mod layouts;
 mod recorder;
 mod replay;
 
 use std::cell::Cell;
+use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
+pub(crate) use layouts::Layouts;
 pub(crate) use recorder::{Binding, Origin, Recorder};
 pub use replay::Replay;
 
 use crate::diagnostics::stats::Work;
-use crate::hal::{Problem, Role};
+use crate::hal::Problem;
 use crate::runtime::memory::Buffer;
 use crate::runtime::prepacked::Lookup;
-use crate::runtime::step::Step;
+use crate::runtime::step::Steps;
 use crate::{Context, DType, Guards, Layout, Tensor};
 
 /// A position in a replay's list of buffers.
-type Slot = usize;
+type Slot = u32;
 
-/// Steps that ran once, ready to run on other tensors and scalars.
+/// Steps that ran once, ready to run on other tensors and scalars. Its lists are flat, since a
+/// training step finds none of them in the CPU's cache.
 #[derive(Default)]
 pub struct Template {
     inputs: Vec<Condition>,
     /// Prepacked copies, each with the slots of its sources and of its targets.
-    prepacked: Vec<(Lookup, Vec<Slot>, Vec<Slot>)>,
+    prepacked: Vec<(Arc<Lookup>, Vec<Slot>, Vec<Slot>)>,
     values: Vec<View>,
     slots: usize,
     stages: Vec<Stage>,
+    actions: Vec<Action>,
+    launches: Steps,
+    pointers: Vec<Pointer>,
+    scalars: Vec<ScalarArgument>,
+    /// Positions of values.
+    sources: Vec<u32>,
     work: Work,
     /// Positions in the device's list of fallbacks, once for each count.
     fallbacks: Vec<usize>,
-    /// The runs that the tuner counts.
+    /// The runs of problems that await their search, and how long those of the others take.
     metered: Vec<Problem>,
-    launches: usize,
+    settled_run_time: Duration,
     replays: Cell<u32>,
 }
 
@@ -59,7 +71,6 @@ pub struct Input<'t> {
 /// What an input has to be like, besides its view.
 struct Condition {
     bytes: usize,
-    marks: Marks,
     /// The other inputs in its buffer.
     aliases: Vec<usize>,
     /// Whether the steps are left as the buffer's only owners.
@@ -74,59 +85,56 @@ struct Marks {
 
 struct View {
     slot: Slot,
-    layout: Layout,
+    layout: Arc<Layout>,
     dtype: DType,
+    marks: Marks,
+    /// Of the template's sources: the values whose bad data would make it wrong.
+    sources: Range<u32>,
 }
 
-/// One step.
-#[derive(Default)]
+/// One step, with the end of its actions.
 struct Stage {
     name: &'static str,
-    actions: Vec<Action>,
-    results: Vec<Outcome>,
-    /// The buffers that no later step needs.
-    released: Vec<Slot>,
+    end: usize,
 }
 
+#[derive(Clone)]
 enum Action {
-    Allocate { slot: Slot, bytes: usize },
-    Launch(Box<Launch>),
+    Allocate {
+        slot: Slot,
+        bytes: usize,
+    },
+    /// The next one, with these of the template's pointers and scalars.
+    Launch {
+        pointers: Range<u32>,
+        scalars: Range<u32>,
+    },
     Release(Slot),
 }
 
-struct Launch {
-    step: Step,
-    pointers: Vec<Pointer>,
-    scalars: Vec<ScalarArgument>,
-}
-
 struct Pointer {
-    place: Place,
+    /// Where the launch takes the address.
+    word: u16,
     slot: Slot,
     offset: u64,
     is_written: bool,
 }
 
-/// Where a launch takes an address.
-#[derive(Clone, Copy)]
-pub(crate) enum Place {
-    /// This word of a kernel's arguments.
-    Word(usize),
-    Operand(Role),
-    Workspace,
-}
-
 /// A parameter's bytes in a kernel's arguments.
 pub(crate) struct ScalarArgument {
     pub(crate) parameter: usize,
-    pub(crate) bytes: std::ops::Range<usize>,
+    pub(crate) bytes: Range<usize>,
 }
 
-struct Outcome {
-    slot: Slot,
-    marks: Marks,
-    /// The buffers whose bad data would make it wrong.
-    sources: Vec<Slot>,
+/// Adds to one of a template's lists, and says where.
+fn append<T>(list: &mut Vec<T>, more: impl IntoIterator<Item = T>) -> Range<u32> {
+    let first = list.len() as u32;
+    list.extend(more);
+    first..list.len() as u32
+}
+
+fn part<'l, T>(list: &'l [T], range: &Range<u32>) -> &'l [T] {
+    &list[range.start as usize..range.end as usize]
 }
 
 /// Whether work would make the same launches again. A later variant outweighs an earlier one.
@@ -154,6 +162,9 @@ impl Marks {
 
 /// Whether nothing but these inputs keeps the buffer of number `at` alive.
 fn is_exclusive(inputs: &[Input], at: usize, aliases: &[usize]) -> bool {
+    if aliases.is_empty() {
+        return inputs[at].is_given_up && inputs[at].tensor.owners() == 1;
+    }
     let sharers = aliases.iter().chain([&at]).map(|&it| inputs[it]);
     sharers.clone().all(|it| it.is_given_up) && Tensor::are_all_owners(sharers.map(|it| it.tensor))
 }

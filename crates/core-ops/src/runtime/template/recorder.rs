@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 
 use foldhash::HashMap;
 
-use super::{Action, Launch, Place, Pointer, ScalarArgument, Slot, Stage, Template};
+use super::{Action, Pointer, ScalarArgument, Slot, Template, append};
 use crate::hal::{DevicePtr, Problem};
 use crate::runtime::graphs::Run;
 use crate::runtime::memory::Buffer;
@@ -38,7 +38,6 @@ pub(crate) struct Binding {
 #[derive(Default)]
 pub(crate) struct Recorder {
     pub(super) template: Template,
-    pub(super) stage: Stage,
     /// One for each slot.
     pub(crate) bindings: Vec<Binding>,
     /// By the buffer's serial number.
@@ -55,7 +54,7 @@ impl Recorder {
             let (serial, is_written) = (buffer.serial, origin == Origin::Made);
             let buffer = Arc::downgrade(buffer);
             self.bindings.push(Binding { buffer, serial, origin, is_written });
-            self.bindings.len() - 1
+            self.bindings.len() as Slot - 1
         })
     }
 
@@ -66,32 +65,35 @@ impl Recorder {
             (_, _, 0) => Origin::Constant,
             _ => Origin::Input,
         };
-        let unused = self.bindings.len();
+        let unused = self.bindings.len() as Slot;
         let slot = self.declare(buffer, origin);
         if slot == unused && origin == Origin::Made {
-            self.stage.actions.push(Action::Allocate { slot, bytes: buffer.bytes() });
+            self.template.actions.push(Action::Allocate { slot, bytes: buffer.bytes() });
         }
-        self.bindings[slot].is_written |= is_written;
+        self.bindings[slot as usize].is_written |= is_written;
         slot
     }
 
-    /// Each operand comes with its address, and with whether it is written.
+    /// Each operand comes with the word that has its address, that address, and whether it is written.
     pub(crate) fn note_launch<'b>(
         &mut self,
         step: Step,
-        operands: impl Iterator<Item = (Place, &'b Arc<Buffer>, DevicePtr, bool)>,
+        operands: impl Iterator<Item = (usize, &'b Arc<Buffer>, DevicePtr, bool)>,
         scalars: Vec<ScalarArgument>,
     ) {
-        let pointers = operands.map(|(place, buffer, address, is_written)| {
-            let slot = self.note_use(buffer, is_written);
-            Pointer { place, slot, offset: address - buffer.address(), is_written }
-        });
-        let launch = Launch { step, pointers: pointers.collect(), scalars };
-        self.stage.actions.push(Action::Launch(Box::new(launch)));
-        self.template.launches += 1;
+        let first = self.template.pointers.len() as u32;
+        for (word, buffer, address, is_written) in operands {
+            let (slot, offset) = (self.note_use(buffer, is_written), address - buffer.address());
+            self.template.pointers.push(Pointer { word: word as u16, slot, offset, is_written });
+        }
+        let template = &mut self.template;
+        let pointers = first..template.pointers.len() as u32;
+        let scalars = append(&mut template.scalars, scalars);
+        template.actions.push(Action::Launch { pointers, scalars });
+        template.launches.push(step);
     }
 
-    pub(crate) fn note_prepacked(&mut self, lookup: &Lookup, from: &[&Tensor], to: &[Tensor]) {
+    pub(crate) fn note_prepacked(&mut self, lookup: &Arc<Lookup>, from: &[&Tensor], to: &[Tensor]) {
         let sources = from.iter().map(|it| self.note_use(it.buffer(), false)).collect();
         let targets = to.iter().map(|it| self.declare(it.buffer(), Origin::Prepacked)).collect();
         let copy = (lookup.clone(), sources, targets);
@@ -108,15 +110,16 @@ impl Recorder {
         self.template.metered.push(problem.clone());
     }
 
-    /// How many actions the current step has so far.
+    /// How many launches it has.
     pub(crate) fn position(&self) -> usize {
-        self.stage.actions.len()
+        self.template.launches.len()
     }
 
     /// Takes out the launches from a position on, bound for good to the buffers that they had.
     pub(crate) fn take_run(&mut self, position: usize) -> Run {
-        let step = |it| if let Action::Launch(launch) = it { Some(launch.step) } else { None };
-        Run { graph: None, steps: self.stage.actions.drain(position..).filter_map(step).collect() }
+        let mut run = Run::default();
+        self.template.launches.move_tail(position, &mut run.steps);
+        run
     }
 }
 

@@ -2,6 +2,7 @@
 
 use crate::hal::Choice;
 use crate::hal::{Candidate, Convolution, DevicePtr, NormMode, Problem, Scratch, Search, Support};
+use crate::ops::matmul::tiles;
 use crate::ops::{convolution, copy};
 use crate::runtime::plans::Entry;
 use crate::{Context, DType, Result, Tensor, Winner};
@@ -24,8 +25,7 @@ impl Context<'_> {
             return Ok(Vec::new());
         }
         let is_pinned = self.device.settings().default_winner.is_some();
-        let ours = (!is_pinned && !matches!(problem, Problem::Matmul(_)))
-            .then_some(Entrant::Route(Winner::Kernel));
+        let ours = (!is_pinned).then_some(Entrant::Route(Winner::Kernel));
         let entrants: Vec<_> = match problem {
             Problem::Convolution(conv, _) => return self.convolution_entrants(problem, conv),
             // The vendor's route for it is mostly a fusion plan, and takes the gradient's too.
@@ -36,7 +36,15 @@ impl Context<'_> {
                 Entry::Refused => Vec::new(),
                 entry => {
                     let others = others(self.find(problem)?, &entry, is_pinned);
-                    [Entrant::Incumbent(entry)].into_iter().chain(ours).chain(others).collect()
+                    let vendors = Some(Entrant::Incumbent(entry));
+                    let first = match problem {
+                        Problem::Matmul(it) if tiles::is_first_guess(self.device, it) => {
+                            [ours, vendors]
+                        }
+                        Problem::Matmul(_) => [vendors, None],
+                        _ => [vendors, ours],
+                    };
+                    first.into_iter().flatten().chain(others).collect()
                 }
             },
         };

@@ -82,7 +82,7 @@ pub(super) fn fuse(weights: &MiopenTensor, values: &MiopenTensor) -> Option<Miop
         return Some(operation(External::Attention(scoring)).record(
             values.executor(),
             inputs,
-            shape,
+            &shape,
             dtype,
         ));
     }
