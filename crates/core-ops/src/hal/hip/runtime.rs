@@ -1,6 +1,7 @@
 //! Memory, the stream and kernels.
 
 use std::any::Any;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use burn_miopen_ffi::roctx;
@@ -21,6 +22,8 @@ pub struct HipRuntime {
     staging: Staging<hip::Stream>,
     compiler: hiprtc::Compiler,
     flags: [String; 3],
+    /// Whether hiprtc has refused to compile without HIP's header.
+    needs_header: AtomicBool,
     properties: Properties,
 }
 
@@ -54,7 +57,14 @@ impl HipRuntime {
             ],
         };
         let (staging, compiler) = (Staging::new(stream.clone()), stack.hiprtc.clone());
-        Ok(Self { stream: stream.clone(), staging, compiler, flags, properties })
+        Ok(Self {
+            stream: stream.clone(),
+            staging,
+            compiler,
+            flags,
+            needs_header: false.into(),
+            properties,
+        })
     }
 }
 
@@ -138,11 +148,12 @@ impl Runtime for HipRuntime {
 
     fn compile(&self, name: &str, source: &str, language: Language) -> Result<Vec<u8>> {
         let flags = self.flags.each_ref().map(String::as_str);
-        if language == Language::Minimal {
+        if language == Language::Minimal && !self.needs_header.load(Relaxed) {
             match self.compiler.compile(name, source, &[&flags[..], &WITHOUT_HEADER].concat()) {
                 // hiprtc's source says that a later release may drop the option.
                 Err(error) if error.to_string().contains(WITHOUT_HEADER[0]) => {
-                    log::warn!("{name} is compiled with HIP's header, which is slower: {error}");
+                    log::warn!("kernels are compiled with HIP's header, which is slower: {error}");
+                    self.needs_header.store(true, Relaxed);
                 }
                 compiled => return Ok(compiled?),
             }
