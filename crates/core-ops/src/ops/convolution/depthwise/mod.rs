@@ -16,7 +16,7 @@ use crate::codegen::{Source, source};
 use crate::hal::{Convolution, Direction, Format};
 use crate::ops::{copy, reduce};
 use crate::runtime::Launch;
-use crate::{Context, DType, Layout, Result, Tensor};
+use crate::{Context, DType, Result, Tensor};
 
 const DATA: Source =
     source!("depthwise", "direct.hip", "words.hip", "patch.hip", "strip.hip", "teams.hip");
@@ -47,9 +47,7 @@ pub(super) fn convolve(
         }
         Direction::BackwardWeight => (first, None, pack(cx, second, problem)?),
     };
-    // A packed tensor may have any stride on an axis of one element, and a strip steps along that too.
-    let source = pack(cx, source, problem)?
-        .view(|it| Layout::in_format(it.shape(), problem.format).starting_at(it.offset()));
+    let source = pack(cx, source, problem)?;
     let axes = Axis::both(problem, direction);
     let has_patches = Patch::fits(problem, direction, axes);
     let mut launch = Launch::new(match direction {
@@ -67,7 +65,14 @@ pub(super) fn convolve(
         return launch.size("elements", target.len()).run_each(cx, target.len()).map(|()| target);
     }
 
-    let teams = Teams::best(cx, Patch::choices(problem, direction, axes), target.shape());
+    let patches = Patch::choices(problem, direction, axes, launch.has_wide_indices(cx));
+    let teams = Teams::best(cx, patches, target.shape());
+    if teams.patch.marches() {
+        // These come from the layer's weight, so a network compiles only a few.
+        launch
+            .constant("source_PITCH", source.shape()[1])
+            .constant("target_PITCH", target.shape()[1]);
+    }
     if weight.is_some() {
         return teams.run(cx, &mut launch).map(|()| target);
     }

@@ -40,8 +40,6 @@ pub(super) struct Patch {
     loops: bool,
     /// If it moves down a strip as `strip.hip` describes, the places in that.
     strip: Option<usize>,
-    /// Of the source and of the target.
-    channels: [usize; 2],
     pub(super) format: Format,
     pub(super) direction: Direction,
 }
@@ -58,13 +56,19 @@ impl Patch {
         problem: &Convolution,
         direction: Direction,
         axes: [Axis; 2],
+        has_wide_indices: bool,
     ) -> Vec<Self> {
         let patch = Self::standing(problem, direction, axes);
         if !patch.gains_by_marching() {
             return vec![patch];
         }
-        // The two are about as fast, and which fills the device better depends on the shape.
-        let shapes: &[_] = if axes[0].step == 1 { &[[4, 4], [2, 7]] } else { &[[2, 4]] };
+        // These are about as fast, and which fills the device best depends on the shape.
+        let shapes: &[_] = match (axes[0].step, axes[0].taps, direction) {
+            // Eight columns leave no registers for wide indices.
+            (1, 5, Direction::BackwardWeight) if !has_wide_indices => &[[4, 4], [2, 7], [2, 8]],
+            (1, ..) => &[[4, 4], [2, 7]],
+            _ => &[[2, 4]],
+        };
         let in_strips = |&places: &[usize; 2]| {
             (1..=MOST_STRIPS).map(move |strips| {
                 let strip = axes[0].target_len.div_ceil(strips).next_multiple_of(places[0]);
@@ -76,22 +80,9 @@ impl Patch {
 
     fn standing(problem: &Convolution, direction: Direction, axes: [Axis; 2]) -> Self {
         let (element_size, format) = (problem.dtype.size(), problem.format);
-        let mut channels = [problem.input[1], problem.output[1]];
-        if direction == Direction::BackwardData {
-            channels.reverse();
-        }
         let (places, loops) = ([1, 1], loops(problem, direction));
-        let mut patch = Self {
-            axes,
-            places,
-            lanes: 1,
-            element_size,
-            loops,
-            strip: None,
-            channels,
-            format,
-            direction,
-        };
+        let mut patch =
+            Self { axes, places, lanes: 1, element_size, loops, strip: None, format, direction };
         let has_pairs = format == Format::ChannelsLast
             && problem.weight[0] == problem.groups
             && problem.groups.is_multiple_of(2);
@@ -226,9 +217,7 @@ impl Patch {
         launch.sizes("patches", &self.counts()).sizes("phases", &[y.phases(), x.phases()]);
         launch.constant("MARCHES", self.marches());
         if let Some(strip) = self.strip {
-            // These come from the layer's weight, so a network compiles only a few.
-            launch.constant("source_PITCH", self.channels[0]);
-            launch.constant("target_PITCH", self.channels[1]).size("strip", strip);
+            launch.size("strip", strip);
         }
         // No kernel reads it. It asks for wide indices if a window reaches that far.
         let reach =

@@ -14,7 +14,7 @@ use crate::{Context, Result};
 const TEAMS: RangeInclusive<usize> = 16..=64;
 
 pub(super) struct Teams {
-    patch: Patch,
+    pub(super) patch: Patch,
     bands: usize,
     teams: usize,
     members: usize,
@@ -28,7 +28,7 @@ impl Teams {
     /// The way to share out a target of this shape that ends soonest.
     pub(super) fn best(cx: &Context, patches: Vec<Patch>, target: &[usize]) -> Self {
         let ways = patches.into_iter().flat_map(|patch| {
-            let widths = widths(&patch, target[1] / patch.lanes).into_iter();
+            let widths = widths(&patch, target[1] / patch.lanes);
             widths.map(move |teams| Self::new(cx, patch, target, teams))
         });
         ways.min_by_key(|it| it.work).expect("there is a way")
@@ -67,9 +67,10 @@ impl Teams {
 }
 
 /// The numbers of teams that a block may have, the greatest first.
-fn widths(patch: &Patch, all_teams: usize) -> Vec<usize> {
+fn widths(patch: &Patch, all_teams: usize) -> impl Iterator<Item = usize> + use<> {
     let usual = if patch.format == Format::ChannelsLast { *TEAMS.start() } else { 4 };
     // Strips are few and long, so a band that is partly empty would keep its processors idle.
-    let even = TEAMS.rev().filter(|&teams| patch.marches() && all_teams.is_multiple_of(teams));
-    even.chain([usual]).collect()
+    let even =
+        patch.marches().then(|| TEAMS.rev().filter(move |&teams| all_teams.is_multiple_of(teams)));
+    even.into_iter().flatten().chain([usual])
 }

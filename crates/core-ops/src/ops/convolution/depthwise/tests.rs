@@ -117,6 +117,10 @@ fn a_patch_marches_down_strips_of_any_height() {
         check(Layer { input, ..LARGER }, DType::BF16, ChannelsLast);
         check(Layer { input, ..STRIDED }, DType::F16, ChannelsLast);
     }
+    // Patches of eight columns share this out best.
+    for dtype in [DType::BF16, DType::F16] {
+        check(Layer { input: [16, 32, 14, 32], ..LARGER }, dtype, ChannelsLast);
+    }
     let tall = Layer { input: [2, 3, 47, 9], taps: [7, 7], padding: [3, 3], ..PLAIN };
     check(tall, DType::BF16, ChannelsLast);
     check(tall, DType::F32, ChannelsLast);
