@@ -163,7 +163,7 @@ fn a_norm_that_is_not_finite_gives_the_values_of_its_steps() {
         });
         if has_fusion_plan(&device) {
             let stats = stats(&device);
-            let unfolded = stats.fallbacks.iter().find(|it| it.reason.contains("not be finite"));
+            let unfolded = stats.fallbacks.iter().find(|it| it.reason.contains("be infinite"));
             let unfused = stats.vendor_calls.convolution_forward;
             assert_eq!((unfused, unfolded.map(|it| it.count)), (4, Some(4)), "{stats}");
         }
@@ -182,7 +182,7 @@ fn a_replay_fails_rather_than_fold_a_scale_that_has_become_infinite() {
     let replayed = catch_unwind(AssertUnwindSafe(|| unsafe { graph.replay() }.to_data()));
     if has_fusion_plan(&device) {
         let message = replayed.unwrap_err().downcast::<String>().unwrap();
-        assert!(message.contains("not finite: capture the work again"), "{message}");
+        assert!(message.contains("an infinity: capture the work again"), "{message}");
     } else {
         assert_agrees(&replayed.unwrap(), &layer.borrow().forward(&x).into_data(), "the replay");
     }
@@ -199,9 +199,10 @@ fn by_default_weights_that_change_before_each_use_are_never_waited_for() {
             if changes {
                 layer.change(4, source, DType::F32);
             }
-            layer.forward(&x).into_data();
+            // As a teacher network that is shown two views.
+            (0..2).for_each(|_| drop(layer.forward(&x).into_data()));
         }
-        stats(&device).host_synchronizations - before - 4
+        stats(&device).host_synchronizations - before - 8
     };
     waits(true);
     let folds = u64::from(has_fusion_plan(&device));

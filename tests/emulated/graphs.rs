@@ -64,6 +64,34 @@ fn fusion_plans_are_replayed_without_miopen_and_give_the_same_bits() {
     assert!(functions(after).is_empty(), "{after}");
 }
 
+/// Such graphs would keep coming for thousands of steps, each with host memory of the driver's.
+#[test]
+fn addresses_that_come_back_only_now_and_then_get_no_graph() {
+    if !is_child() {
+        return drop(rerun(&[SOUND]));
+    }
+    let graphs_in_eighth = |period: usize| {
+        let device = private(|it| {
+            untuned(it);
+            it.driver_graphs = Some(true);
+        });
+        let upload = || Tensor::<2>::from_floats([[1.0; 8]; 8], &device);
+        let x = upload();
+        let step = || {
+            let before = stats(&device).graph_replays;
+            x.clone().matmul(x.clone()).matmul(x.clone()).into_data();
+            stats(&device).graph_replays - before
+        };
+        let [.., last] = [(); 8].map(|()| {
+            (1..period).for_each(|_| _ = step());
+            let _in_the_way = upload();
+            step()
+        });
+        last
+    };
+    assert_eq!([8, 40].map(graphs_in_eighth), [1, 0]);
+}
+
 #[test]
 fn by_default_a_driver_is_tried_first_and_a_faulty_one_is_not_used() {
     if is_child() {

@@ -1,7 +1,7 @@
 //! Copies that are made from weights, such as a repacked or a folded one. A copy is kept with its
 //! first source's buffer, and is used again until one of its sources is written.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
@@ -53,6 +53,8 @@ pub(crate) struct History {
     /// The last launch in the submission queue that writes it.
     ticket: AtomicU64,
     copies: Mutex<Vec<Prepacked>>,
+    /// Those that were counted of this version.
+    uses: AtomicU32,
     /// Whether it is a part of a joined copy.
     pub(crate) is_joined_weight: AtomicBool,
 }
@@ -121,16 +123,22 @@ impl Prepacked {
     }
 
     /// Notes that it has been made again. With a source that a graph writes, it is never current.
-    pub(crate) fn note_remade(&mut self, device: &Device) -> Result<()> {
-        if self.is_usable == Some(true) && !self.passes(device)? {
+    pub(crate) fn note_remade(&mut self, cx: &mut Context) -> Result<()> {
+        let is_vetted = self.is_usable == Some(true);
+        if is_vetted && !self.passes(cx.device)? {
             return Err(Error::Invalid(format!(
-                "the graph's weights have changed, and {} them now gives values that are not finite: \
+                "the graph's weights have changed, and {} them now gives an infinity: \
                  capture the work again",
                 self.lookup.recipe.0
             )));
         }
         for (buffer, version) in &mut self.sources {
             *version = buffer.upgrade().and_then(|it| it.history.version()).unwrap_or(*version);
+        }
+        if is_vetted && !self.is_current() {
+            let reason =
+                "another graph writes its weights, so each replay waits for their folded copies";
+            cx.count_fallback("graph replay", reason);
         }
         Ok(())
     }
@@ -154,6 +162,14 @@ impl History {
         Some(self.version.load(Relaxed)).filter(|&version| version != VOLATILE)
     }
 
+    fn count_use(&self) -> u32 {
+        // A write forgets nothing of a buffer without a version.
+        self.version();
+        let uses = self.uses.load(Relaxed).saturating_add(1);
+        self.uses.store(uses, Relaxed);
+        uses
+    }
+
     pub(crate) fn is_volatile(&self) -> bool {
         self.version.load(Relaxed) == VOLATILE
     }
@@ -172,6 +188,7 @@ impl History {
             self.version.store(if is_captured { VOLATILE } else { UNVERSIONED }, Relaxed);
             if before != UNVERSIONED {
                 self.copies.lock().clear();
+                self.uses.store(0, Relaxed);
                 self.is_joined_weight.store(false, Relaxed);
             }
         }
@@ -183,11 +200,9 @@ impl Context<'_> {
         buffer.history.note_write(self.is_capturing());
     }
 
-    /// Whether none of them has been written since this was last asked.
-    pub(crate) fn have_lasted(&self, sources: &[&Tensor]) -> bool {
-        let histories = sources.iter().map(|it| &it.buffer().history);
-        // Each one is asked, since that gives it a version.
-        histories.filter(|it| Some(it.version.load(Relaxed)) != it.version()).count() == 0
+    /// Gives the uses of the one that was written last, since then and with this one.
+    pub(crate) fn count_use(&self, sources: &[&Tensor]) -> u32 {
+        sources.iter().map(|it| it.buffer().history.count_use()).min().unwrap_or(0)
     }
 
     /// The tensors that `recipe` makes of `sources`. They are not to be written. There are none if the

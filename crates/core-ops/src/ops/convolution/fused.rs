@@ -1,7 +1,7 @@
 //! A convolution and its epilogue as one vendor plan.
 //!
 //! Where no plan takes an inference norm, the norm is folded into a kept copy of the weight and a
-//! bias. That is right only while those are finite: an infinite scale makes infinities of a result,
+//! bias. That is right only while those have no infinity: an infinite scale makes infinities of a result,
 //! and NaN of a sum of infinite terms.
 
 use smallvec::SmallVec;
@@ -22,7 +22,9 @@ use crate::{
     Winner,
 };
 
-const FLAG_NON_FINITE: Source = source!("flag_non_finite");
+const FLAG_INFINITY: Source = source!("flag_infinity");
+/// A fold makes the host wait, so under `auto` it is for weights that stay. A capture records this run.
+const USES_BEFORE_FOLDING: u32 = 4;
 
 /// Whether a plan may add a residual. MIOpen has solvers for that only with channels last.
 pub fn fuses_residuals(device: &Device, dtype: DType) -> bool {
@@ -82,14 +84,15 @@ pub fn fused(
         _ => None,
     };
     let fusion = Problem::FusedConvolution(fusion);
-    // Weights that change before each use would be folded, and waited for, each time.
     let is_changing = folded_norm.as_ref().is_some_and(|norm| {
         cx.device.options.search == Search::Auto
-            && !cx.have_lasted(&sources(weight, epilogue.bias, norm))
+            && cx.count_use(&sources(weight, epilogue.bias, norm)) < USES_BEFORE_FOLDING
     });
     let Some(plan) = cx.plan_unless_slower(&fusion)? else { return Ok(None) };
     if is_changing {
-        cx.trace_reason(|| "a norm is folded into weights that are met again unchanged".to_owned());
+        cx.trace_reason(|| {
+            "a norm is folded into weights at their fourth use without a change".to_owned()
+        });
         cx.note_variation(Variation::Lasting);
         return Ok(None);
     }
@@ -98,7 +101,7 @@ pub fn fused(
         folded_norm.map(|norm| fold(cx, &problem, &weight, epilogue.bias, &norm)).transpose()?;
     if folded.as_ref().is_some_and(Tensors::is_empty) {
         let reason =
-            "a norm is not folded into weights that would not be finite, or that a graph writes";
+            "a norm is not folded into weights that would be infinite, or that a graph writes";
         cx.count_fallback("fused convolution", reason);
         return Ok(None);
     }
@@ -190,7 +193,7 @@ fn fold_into(cx: &mut Context, epsilon: f64, sources: &[Tensor], targets: &[Tens
 
     let [weight, bias, flag] = targets else { unreachable!("a flag comes last") };
     copy::fill(cx, flag, Number::integer(0, DType::U32))?;
-    let mut launch = Launch::new(FLAG_NON_FINITE);
+    let mut launch = Launch::new(FLAG_INFINITY);
     launch.input("weight", weight).input("bias", bias).output("flag", flag);
     launch.size("filters", bias.len()).size("count", weight.len()).run_each(cx, weight.len())
 }

@@ -1,7 +1,7 @@
 // A packed product of floats, in square tiles through shared memory. Each element adds its terms in
 // the order of k, so its bits depend neither on where it lies nor on how many rows there are.
 
-#define DEPTH 64
+#define DEPTH SIDE
 // A cell is two rows by two columns.
 #define LANES 2
 #define CELLS (SIDE * SIDE / 4)

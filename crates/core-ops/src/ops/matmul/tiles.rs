@@ -11,7 +11,8 @@ const TILES: Source = source!("matmul_tiles");
 const SIDE: usize = 32;
 /// Up to these, it takes some microseconds, where a plan and its check take milliseconds.
 const MOST_TERMS: usize = 512;
-const MOST_PRODUCTS: usize = 1 << 26;
+/// Those of whole tiles.
+const MOST_PRODUCTS: usize = 1 << 27;
 
 /// Whether this runs a product until the library has won a timing. Matrix cores would always win.
 pub(crate) fn is_first_guess(
@@ -20,7 +21,8 @@ pub(crate) fn is_first_guess(
 ) -> bool {
     (dtype, batch) == (DType::F32, 1)
         && k <= MOST_TERMS
-        && m.saturating_mul(n).saturating_mul(k) <= MOST_PRODUCTS
+        && [m, n, k].iter().fold(1_usize, |all, it| all.saturating_mul(it.next_multiple_of(SIDE)))
+            <= MOST_PRODUCTS
         && device.options.search == Search::Auto
         && !device.options.tf32
         && !device.capabilities().is_cpu()

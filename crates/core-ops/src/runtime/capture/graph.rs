@@ -117,11 +117,10 @@ impl Graph {
             solver: None,
             bytes: 0,
         })?;
-        for (copy, making) in self.copies.iter_mut().filter(|it| !it.0.is_current()) {
-            // SAFETY: this thread has the context, and the graph keeps everything alive.
-            unsafe { making.queue() }?;
-            copy.note_remade(cx.device)?;
-        }
+        let mut stale: Vec<_> = self.copies.iter_mut().filter(|it| !it.0.is_current()).collect();
+        // SAFETY: this thread has the context, and the graph keeps everything alive.
+        stale.iter_mut().try_for_each(|(_, making)| unsafe { making.queue() })?;
+        stale.into_iter().try_for_each(|(copy, _)| copy.note_remade(cx))?;
         // SAFETY: as above.
         unsafe { self.run.queue() }?;
         cx.end_timing(timing)?;
