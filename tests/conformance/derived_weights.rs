@@ -150,6 +150,8 @@ fn a_norm_that_is_not_finite_gives_the_values_of_its_steps() {
     let infinite = f32::INFINITY;
     let changes = [(scale, infinite), (scale, -infinite), (variance, -1e-5), (mean, infinite)];
     for (which, value) in changes {
+        // An infinite mean makes only the bias infinite.
+        let unfolded_runs = if which == mean { 0 } else { 4 };
         let device = folding();
         agree_on(&device, |source| {
             let (mut layer, x) = (Layer::new(source, DType::F32), image(source, DType::F32));
@@ -163,9 +165,9 @@ fn a_norm_that_is_not_finite_gives_the_values_of_its_steps() {
         });
         if has_fusion_plan(&device) {
             let stats = stats(&device);
-            let unfolded = stats.fallbacks.iter().find(|it| it.reason.contains("be infinite"));
+            let unfolded = stats.fallbacks.iter().find(|it| it.reason.contains("not folded"));
             let unfused = stats.vendor_calls.convolution_forward;
-            assert_eq!((unfused, unfolded.map(|it| it.count)), (4, Some(4)), "{stats}");
+            assert_eq!([unfused, unfolded.map_or(0, |it| it.count)], [unfolded_runs; 2], "{stats}");
         }
     }
 }
@@ -182,31 +184,30 @@ fn a_replay_fails_rather_than_fold_a_scale_that_has_become_infinite() {
     let replayed = catch_unwind(AssertUnwindSafe(|| unsafe { graph.replay() }.to_data()));
     if has_fusion_plan(&device) {
         let message = replayed.unwrap_err().downcast::<String>().unwrap();
-        assert!(message.contains("an infinity: capture the work again"), "{message}");
+        assert!(message.contains("capture the work again"), "{message}");
     } else {
         assert_agrees(&replayed.unwrap(), &layer.borrow().forward(&x).into_data(), "the replay");
     }
 }
 
 #[test]
-fn by_default_weights_that_change_before_each_use_are_never_waited_for() {
+fn by_default_only_a_norm_that_stays_is_waited_for() {
     let device = private(|settings| settings.default_winner = Some(Winner::Kernel));
     let source = &mut Source::new(device.clone());
     let (mut layer, x) = (Layer::new(source, DType::F32), image(source, DType::F32));
-    let mut waits = |changes: bool| {
+    let mut waits = |changed: Option<usize>| {
         let before = stats(&device).host_synchronizations;
         for _ in 0..4 {
-            if changes {
-                layer.change(4, source, DType::F32);
-            }
+            changed.inspect(|&which| layer.change(which, source, DType::F32));
             // As a teacher network that is shown two views.
             (0..2).for_each(|_| drop(layer.forward(&x).into_data()));
         }
         stats(&device).host_synchronizations - before - 8
     };
-    waits(true);
+    let (scale, weight) = (Some(0), Some(4));
+    waits(scale);
     let folds = u64::from(has_fusion_plan(&device));
-    assert_eq!([waits(true), waits(false), waits(false)], [0, folds, 0]);
+    assert_eq!([scale, None, None, weight].map(waits), [0, folds, 0, 0]);
 }
 
 #[test]

@@ -206,7 +206,7 @@ impl Snapshot {
         let Pending { op, inputs, scalars, .. } = pending;
         let usage = self.usage(node, pending);
         self.note(node, op, None, usage);
-        // Only errors show a name, so a part of its address will do.
+        // Only messages show a name, so a part of its address will do.
         self.key.add_words([node.name.as_ptr().addr() as u32]);
         self.key.add((inputs.len() as u64) << 16 | scalars.len() as u64);
         for &number in scalars {

@@ -25,20 +25,15 @@ pub(crate) struct Recipe {
     number: f64,
     /// Fills the targets, given the number and the sources.
     make: Make,
-    /// Whether the last target is a `u32` that `make` sets if the others are of no use. The host waits
-    /// for that, each time that the copy is made.
-    is_vetted: bool,
+    /// Whether it is the [test](Context::passes) of what its name says.
+    is_test: bool,
 }
 
 type Make = fn(&mut Context, f64, &[Tensor], &[Tensor]) -> Result<()>;
 
 impl Recipe {
     pub(crate) fn new(name: &'static str, number: f64, make: Make) -> Self {
-        Self { name, number, make, is_vetted: false }
-    }
-
-    pub(crate) fn vetted(self) -> Self {
-        Self { is_vetted: true, ..self }
+        Self { name, number, make, is_test: false }
     }
 
     fn fill(self, cx: &mut Context, sources: &[&Tensor], targets: &[Tensor]) -> Result<()> {
@@ -101,8 +96,8 @@ pub(crate) struct Prepacked {
     sources: Vec<(Weak<Buffer>, u64)>,
     /// Stay shared, so that no operation overwrites them.
     targets: Tensors,
-    /// Of a vetted recipe: whether the copy was of use when it was first made.
-    is_usable: Option<bool>,
+    /// Of a test: whether its sources passed when it was first made.
+    has_passed: Option<bool>,
 }
 
 impl Prepacked {
@@ -113,31 +108,31 @@ impl Prepacked {
             .then(|| self.usable_targets())
     }
 
+    /// A test that has failed gives none, so that no template which it passed fits.
     fn usable_targets(&self) -> Tensors {
-        if self.is_usable == Some(false) { Tensors::new() } else { self.targets.clone() }
+        if self.has_passed == Some(false) { Tensors::new() } else { self.targets.clone() }
     }
 
     fn passes(&self, device: &Device) -> Result<bool> {
         let mut flag = [0; 4];
-        device.fetch(&self.targets[self.targets.len() - 1], &mut flag).map(|()| flag == [0; 4])
+        device.fetch(&self.targets[0], &mut flag).map(|()| flag == [0; 4])
     }
 
     /// Notes that it has been made again. With a source that a graph writes, it is never current.
     pub(crate) fn note_remade(&mut self, cx: &mut Context) -> Result<()> {
-        let is_vetted = self.is_usable == Some(true);
-        if is_vetted && !self.passes(cx.device)? {
+        let is_relied_on = self.has_passed == Some(true);
+        if is_relied_on && !self.passes(cx.device)? {
             return Err(Error::Invalid(format!(
-                "the graph's weights have changed, and {} them now gives an infinity: \
-                 capture the work again",
+                "the graph needs {}, which has ceased to hold: capture the work again",
                 self.lookup.recipe.0
             )));
         }
         for (buffer, version) in &mut self.sources {
             *version = buffer.upgrade().and_then(|it| it.history.version()).unwrap_or(*version);
         }
-        if is_vetted && !self.is_current() {
+        if is_relied_on && !self.is_current() {
             let reason =
-                "another graph writes its weights, so each replay waits for their folded copies";
+                "another graph writes a norm that it folds, so each replay waits for the device";
             cx.count_fallback("graph replay", reason);
         }
         Ok(())
@@ -205,8 +200,14 @@ impl Context<'_> {
         sources.iter().map(|it| it.buffer().history.count_use()).min().unwrap_or(0)
     }
 
-    /// The tensors that `recipe` makes of `sources`. They are not to be written. There are none if the
-    /// recipe is vetted, and they failed that or a graph's replay could change them.
+    /// Whether `test` leaves its one target, a `u32`, at zero. The host waits for that once, and the
+    /// answer is kept like a copy. It is no if a graph's replay could change the sources.
+    pub(crate) fn passes(&mut self, test: Recipe, sources: &[&Tensor]) -> Result<bool> {
+        let flag = [(Layout::contiguous(&[1]), DType::U32)];
+        Ok(!self.prepacked(Recipe { is_test: true, ..test }, sources, &flag)?.is_empty())
+    }
+
+    /// The tensors that `recipe` makes of `sources`. They are not to be written.
     pub(crate) fn prepacked(
         &mut self,
         recipe: Recipe,
@@ -221,7 +222,7 @@ impl Context<'_> {
             sources.iter().map(|source| source.buffer().history.version()).collect();
         let Some(versions) = versions else {
             self.note_variation(Variation::Lasting);
-            if recipe.is_vetted {
+            if recipe.is_test {
                 return Ok(Tensors::new());
             }
             let targets = allocate(Device::allocate)?;
@@ -243,8 +244,8 @@ impl Context<'_> {
         let first_launch = self.recording.as_ref().map_or(0, |capture| capture.position());
         recipe.fill(self, sources, &targets)?;
         let sources = sources.iter().map(|it| Arc::downgrade(it.buffer())).zip(versions).collect();
-        let mut copy = Prepacked { lookup, sources, targets, is_usable: None };
-        copy.is_usable = recipe.is_vetted.then(|| copy.passes(device)).transpose()?;
+        let mut copy = Prepacked { lookup, sources, targets, has_passed: None };
+        copy.has_passed = recipe.is_test.then(|| copy.passes(device)).transpose()?;
         let targets = copy.usable_targets();
         match &self.recording {
             Some(capture) => capture.keep_copy(copy, first_launch),

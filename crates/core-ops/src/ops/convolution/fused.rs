@@ -1,10 +1,10 @@
 //! A convolution and its epilogue as one vendor plan.
 //!
 //! Where no plan takes an inference norm, the norm is folded into a kept copy of the weight and a
-//! bias. That is right only while those have no infinity: an infinite scale makes infinities of a result,
-//! and NaN of a sum of infinite terms.
+//! bias. That is right only for a finite gain: another makes infinities of a result, but NaN of a sum
+//! of infinite terms.
 
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use super::stem::{self, Stem};
 use super::{Geometry, allocate, crop, first_guess, pack, pack_weight, widen};
@@ -22,8 +22,8 @@ use crate::{
     Winner,
 };
 
-const FLAG_INFINITY: Source = source!("flag_infinity");
-/// A fold makes the host wait, so under `auto` it is for weights that stay. A capture records this run.
+const FLAG_LARGE_GAIN: Source = source!("flag_large_gain");
+/// The host waits to learn a norm's gain, so `auto` folds only one that stays. A capture records this run.
 const USES_BEFORE_FOLDING: u32 = 4;
 
 /// Whether a plan may add a residual. MIOpen has solvers for that only with channels last.
@@ -86,29 +86,29 @@ pub fn fused(
     let fusion = Problem::FusedConvolution(fusion);
     let is_changing = folded_norm.as_ref().is_some_and(|norm| {
         cx.device.options.search == Search::Auto
-            && cx.count_use(&sources(weight, epilogue.bias, norm)) < USES_BEFORE_FOLDING
+            && cx.count_use(&gain_sources(norm)) < USES_BEFORE_FOLDING
     });
     let Some(plan) = cx.plan_unless_slower(&fusion)? else { return Ok(None) };
     if is_changing {
-        cx.trace_reason(|| {
-            "a norm is folded into weights at their fourth use without a change".to_owned()
-        });
+        cx.trace_reason(|| "a norm is folded from its fourth use without a change".to_owned());
         cx.note_variation(Variation::Lasting);
         return Ok(None);
     }
-    let weight = if stem.is_some() { weight.clone() } else { widen(cx, weight, &problem.weight)? };
-    let folded =
-        folded_norm.map(|norm| fold(cx, &problem, &weight, epilogue.bias, &norm)).transpose()?;
-    if folded.as_ref().is_some_and(Tensors::is_empty) {
+    if let Some(norm) = &folded_norm
+        && !has_foldable_gain(cx, norm)?
+    {
         let reason =
-            "a norm is not folded into weights that would be infinite, or that a graph writes";
+            "a norm is not folded if its gain is nearly infinite, or if a graph writes that";
         cx.count_fallback("fused convolution", reason);
         return Ok(None);
     }
 
     cx.metered(&fusion, |cx| {
         let mut operands = SmallVec::<[_; 8]>::new();
-        let input = stem.as_ref().map_or_else(|| Ok(input.clone()), |it| it.input(cx, input))?;
+        let (input, weight) = match &stem {
+            Some(stem) => (stem.input(cx, input)?, weight.clone()),
+            None => (input.clone(), widen(cx, weight, &problem.weight)?),
+        };
         let data = [(Role::Input, &input, &problem.input)].into_iter();
         let residual = epilogue.residual.map(|it| (Role::Residual, it, &problem.output));
         for (role, tensor, shape) in data.chain(residual) {
@@ -116,7 +116,8 @@ pub fn fused(
             operands.push((role, pack(cx, &wide, &problem)?));
         }
 
-        if let Some(folded) = folded {
+        if let Some(norm) = &folded_norm {
+            let folded = fold(cx, &problem, &weight, epilogue.bias, norm)?;
             operands.extend([Role::Weight, Role::Bias].into_iter().zip(folded));
         } else {
             operands.push((Role::Weight, pack_weight(cx, &weight, &problem)?));
@@ -134,15 +135,26 @@ pub fn fused(
     })
 }
 
-fn sources<'t>(
-    weight: &'t Tensor,
-    bias: Option<&'t Tensor>,
-    norm: &Statistics<'t>,
-) -> SmallVec<[&'t Tensor; 6]> {
-    [weight].into_iter().chain(norm.tensors).chain(bias).collect()
+/// The scale and the variance.
+fn gain_sources<'t>(norm: &Statistics<'t>) -> [&'t Tensor; 2] {
+    [norm.tensors[0], norm.tensors[3]]
 }
 
-/// The packed weight and the bias that give the normalized result, or nothing.
+fn has_foldable_gain(cx: &mut Context, norm: &Statistics) -> Result<bool> {
+    let flag = |cx: &mut Context, epsilon, from: &[Tensor], to: &[Tensor]| {
+        copy::fill(cx, &to[0], Number::integer(0, DType::U32))?;
+        let (mut launch, channels) = (Launch::new(FLAG_LARGE_GAIN), from[0].len());
+        launch.walked_input("scale", &from[0]).walked_input("variance", &from[1]);
+        launch.number("epsilon", Number::float(epsilon, DType::F32)).output("flag", &to[0]);
+        launch.size("count", channels).run_each(cx, channels)
+    };
+    cx.passes(
+        Recipe::new("a finite gain in each folded norm", norm.epsilon, flag),
+        &gain_sources(norm),
+    )
+}
+
+/// The packed weight and the bias that give the normalized result.
 fn fold(
     cx: &mut Context,
     problem: &Convolution,
@@ -150,16 +162,13 @@ fn fold(
     bias: Option<&Tensor>,
     norm: &Statistics,
 ) -> Result<Tensors> {
+    let mut sources: SmallVec<[_; 6]> = smallvec![weight];
+    sources.extend(norm.tensors.into_iter().chain(bias));
     let targets = [
         (Layout::in_format(&problem.weight, problem.format), problem.dtype),
         (Layout::contiguous(&problem.weight[..1]), problem.dtype),
-        (Layout::contiguous(&[1]), DType::U32),
     ];
-    cx.prepacked(
-        Recipe::new("folding", norm.epsilon, fold_into).vetted(),
-        &sources(weight, bias, norm),
-        &targets,
-    )
+    cx.prepacked(Recipe::new("folding", norm.epsilon, fold_into), &sources, &targets)
 }
 
 fn fold_into(cx: &mut Context, epsilon: f64, sources: &[Tensor], targets: &[Tensor]) -> Result<()> {
@@ -189,11 +198,5 @@ fn fold_into(cx: &mut Context, epsilon: f64, sources: &[Tensor], targets: &[Tens
     let vector = |it: &Tensor| it.reshaped(targets[1].shape()).expect("one axis reshapes");
     let inputs: Tensors = [&bias].into_iter().chain(statistics).map(vector).collect();
     let epsilon = [Number::float(epsilon, compute)];
-    elementwise::apply_into(cx, Function::Normalize, &inputs, &epsilon, &targets[1])?;
-
-    let [weight, bias, flag] = targets else { unreachable!("a flag comes last") };
-    copy::fill(cx, flag, Number::integer(0, DType::U32))?;
-    let mut launch = Launch::new(FLAG_INFINITY);
-    launch.input("weight", weight).input("bias", bias).output("flag", flag);
-    launch.size("filters", bias.len()).size("count", weight.len()).run_each(cx, weight.len())
+    elementwise::apply_into(cx, Function::Normalize, &inputs, &epsilon, &targets[1])
 }
