@@ -103,8 +103,9 @@ fn the_product_for_a_weights_gradient_also_gives_that_of_the_bias() {
 #[test]
 fn a_feed_forward_block_with_its_residual_makes_at_most_four_launches() {
     let device = private(|_| {});
-    let block = PositionWiseFeedForwardConfig::new(64, 256).init(&device);
-    let x = Source::new(device.clone()).float([2, 32, 64], DType::F32);
+    // Wide enough to start on the library.
+    let block = PositionWiseFeedForwardConfig::new(576, 640).init(&device);
+    let x = Source::new(device.clone()).float([2, 32, 576], DType::F32);
     let step = || x.clone() + block.forward(x.clone());
     drop(step().into_data());
     let explanation = explain(&device, step).unwrap().1;

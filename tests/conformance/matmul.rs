@@ -1,5 +1,6 @@
 use std::sync::LazyLock;
 
+use burn::tensor::module::linear;
 use burn::tensor::{DType, Device, Tensor};
 use burn_miopen::explain;
 use proptest::prelude::*;
@@ -100,6 +101,17 @@ fn a_repeated_operand_is_never_copied_whichever_axes_it_repeats_on() {
             "{explanation}"
         );
     }
+}
+
+/// The second pass is the first that could get a fusion plan.
+#[test]
+fn a_small_linear_layer_gives_the_bits_of_its_first_pass_again() {
+    let source = &mut Source::new(private(|_| {}));
+    let [x, weight] = [[20, 300], [300, 48]].map(|it| source.float(it, DType::F32));
+    let bias = source.float([48], DType::F32);
+    let passes =
+        [(); 3].map(|()| linear(x.clone(), weight.clone(), Some(bias.clone())).into_data());
+    assert!(passes[0] == passes[1] && passes[0] == passes[2]);
 }
 
 /// As when a spectrogram is computed while its sound arrives.

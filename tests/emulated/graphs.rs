@@ -89,7 +89,7 @@ fn addresses_that_come_back_only_now_and_then_get_no_graph() {
         });
         last
     };
-    assert_eq!([8, 40].map(graphs_in_eighth), [1, 0]);
+    assert_eq!([8, 300].map(graphs_in_eighth), [1, 0]);
 }
 
 #[test]

@@ -24,8 +24,8 @@ pub(crate) const RUN_LENGTHS: RangeInclusive<usize> = 16..=64;
 /// A run is forgotten, with its graph, once this many others have been launched without it.
 const LONGEST_ABSENCE: u64 = 1024;
 const SIGHTINGS: u32 = 3;
-/// In replays of the template. Addresses that come more seldom, as after each epoch, earn no graph.
-const LONGEST_GAP: u32 = 32;
+/// Between those, in runs. One that comes more seldom, as after each epoch, is not worth a graph's memory.
+const LONGEST_GAP: u64 = 256;
 /// How often a template is replayed before the driver's graphs are worth their trial.
 const REPLAYS_BEFORE_TRIAL: u32 = 16;
 
@@ -77,11 +77,7 @@ impl Run {
 }
 
 enum Known {
-    /// So many times, the last in this replay of its template.
-    Sighted {
-        times: u32,
-        replay: u32,
-    },
+    Sighted(u32),
     Captured(Run),
     Refused,
 }
@@ -98,8 +94,12 @@ impl Runs {
         while self.known.peek_lru().is_some_and(|(_, it)| it.1 + LONGEST_ABSENCE < self.launched) {
             self.known.pop_lru();
         }
-        let (known, last) =
-            self.known.get_or_insert_mut(hash, || (Known::Sighted { times: 0, replay: 0 }, 0));
+        let (known, last) = self.known.get_or_insert_mut(hash, || (Known::Sighted(0), 0));
+        if let Known::Sighted(times) = known
+            && *last + LONGEST_GAP < self.launched
+        {
+            *times = 0;
+        }
         *last = self.launched;
         known
     }
@@ -151,21 +151,19 @@ impl DriverGraphs {
         matches!(*standing, Standing::InUse(least) if launches >= least)
     }
 
-    /// Queues the run of a template's `replay` as a graph. `None` if the caller has to queue its steps.
+    /// Queues the run as a graph. `None` if the caller has to queue its steps.
     ///
     /// # Safety
     /// As for [`Step::queue`].
     pub(crate) unsafe fn launch<'s>(
         &self,
         run: impl Iterator<Item = Step<'s>> + Clone,
-        replay: u32,
     ) -> Option<Result<()>> {
         let hash = run.clone().fold(0, |hash, step| FixedState::with_seed(hash).hash_one(step));
         let runs = &mut *self.runs.lock();
         let known = runs.note(hash);
-        if let Known::Sighted { times, replay: last } = known {
-            let is_soon = replay.wrapping_sub(std::mem::replace(last, replay)) <= LONGEST_GAP;
-            *times = if is_soon { times.saturating_add(1) } else { 1 };
+        if let Known::Sighted(times) = known {
+            *times = times.saturating_add(1);
             (*times >= SIGHTINGS).then_some(())?;
             // SAFETY: the caller's contract is the same.
             *known = unsafe { self.capture(run.clone()) }?;

@@ -49,15 +49,8 @@ pub(crate) struct SubmissionQueue {
 #[derive(Default)]
 struct Submissions {
     steps: Steps,
-    /// For each: its operation, and the [run](super::graphs) that it starts.
-    labels: Vec<(&'static str, Option<RunStart>)>,
-}
-
-#[derive(Clone, Copy)]
-struct RunStart {
-    len: usize,
-    /// Which replay of its template it is part of.
-    replay: u32,
+    /// For each: its operation, and how many launches the [run](super::graphs) has that it starts, or else 1.
+    labels: Vec<(&'static str, usize)>,
 }
 
 #[derive(Default)]
@@ -99,14 +92,14 @@ impl SubmissionQueue {
             first
         };
         let (Submissions { steps, labels }, mut at) = (&mut *taken, 0);
-        while let Some(&(op, run)) = labels.get(at).filter(|_| !self.has_failed()) {
-            let run = run.filter(|it| it.len > 1 && at + it.len <= steps.len());
+        while let Some(&(op, len)) = labels.get(at).filter(|_| !self.has_failed()) {
+            let run = (len > 1 && at + len <= steps.len()).then(|| steps.range(at..at + len));
             // SAFETY: nothing else uses the libraries, or frees memory, before this returns.
             let queued = catch_unwind(AssertUnwindSafe(|| unsafe {
-                let as_graph = run.and_then(|RunStart { len, replay }| {
-                    Some(self.graphs.launch(steps.range(at..at + len), replay)?.map(|()| len))
-                });
-                as_graph.unwrap_or_else(|| steps.get(at).queue().map(|()| 1))
+                match run.and_then(|run| self.graphs.launch(run)) {
+                    Some(launched) => launched.map(|()| len),
+                    None => steps.get(at).queue().map(|()| 1),
+                }
             }));
             match queued.unwrap_or_else(|_| Err(Error::Call("its launch panicked".into()))) {
                 Ok(count) => at += count,
@@ -156,11 +149,11 @@ impl SubmissionQueue {
         untold.map_or(Ok(()), |(_, error)| Err(error.clone()))
     }
 
-    fn push(&self, step: Step, op: &'static str, run: Option<RunStart>) -> u64 {
+    fn push(&self, step: Step, op: &'static str, run: usize) -> u64 {
         let waiting = &mut *self.waiting.lock();
         waiting.last_ticket += 1;
-        if let Some(RunStart { len, .. }) = run {
-            waiting.run = waiting.last_ticket..waiting.last_ticket + len as u64;
+        if run > 1 {
+            waiting.run = waiting.last_ticket..waiting.last_ticket + run as u64;
         }
         waiting.list.steps.push(step);
         waiting.list.labels.push((op, run));
@@ -240,19 +233,19 @@ impl Context<'_> {
     }
 
     pub(crate) fn defer<'b>(&self, step: Step, written: impl IntoIterator<Item = &'b Arc<Buffer>>) {
-        if self.enqueue(step, None, written).is_multiple_of(PORTION) {
+        if self.enqueue(step, 1, written).is_multiple_of(PORTION) {
             self.device.runtime.submissions.ring();
         }
     }
 
-    /// Submits the launch with this place in a run of `len`, in this replay of its template.
+    /// Submits the launch with this place in a run of `len`.
     pub(crate) fn defer_in_run<'b>(
         &self,
         step: Step,
-        ([place, len], replay): ([usize; 2], u32),
+        [place, len]: [usize; 2],
         written: impl IntoIterator<Item = &'b Arc<Buffer>>,
     ) {
-        self.enqueue(step, (place == 0).then_some(RunStart { len, replay }), written);
+        self.enqueue(step, if place == 0 { len } else { 1 }, written);
         match place + 1 == len {
             true if self.is_deferring => self.device.runtime.submissions.ring(),
             true => self.device.runtime.submissions.drain(),
@@ -263,7 +256,7 @@ impl Context<'_> {
     fn enqueue<'b>(
         &self,
         step: Step,
-        run: Option<RunStart>,
+        run: usize,
         written: impl IntoIterator<Item = &'b Arc<Buffer>>,
     ) -> u64 {
         let ticket = self.device.runtime.submissions.push(step, self.op, run);
@@ -292,7 +285,7 @@ mod tests {
         let host = hal::open(hal::PlatformKind::Host, 0, None).unwrap().runtime;
         let (submissions, grid) = (Gated::new(host).submissions, Grid { blocks: 1, threads: 1 });
         let step = Step { callee: &Callee::Kernel(Arc::new(Panicking), grid), words: &[] };
-        let ticket = submissions.push(step, "Sin", None);
+        let ticket = submissions.push(step, "Sin", 1);
         assert_eq!(submissions.take_failure().unwrap_err().to_string(), "Sin: its launch panicked");
         assert_eq!(submissions.failure.get().unwrap().0, ticket);
     }

@@ -3,7 +3,7 @@
 
 use smallvec::{SmallVec, smallvec};
 
-use super::{as_matrices, calls, matmul, output_shape, problem};
+use super::{as_matrices, calls, matmul, output_shape, problem, tiles};
 use crate::hal::{Matmul, MatmulEpilogue, Problem, Role};
 use crate::ops::reduce::{Reduction, reduce};
 use crate::ops::{copy, elementwise};
@@ -104,7 +104,7 @@ fn on_vendor<'t>(
         return Ok(None);
     };
     let product = problem(&call);
-    if product.batch > 1 {
+    if product.batch > 1 || tiles::has_the_product(cx, &product)? {
         return Ok(None);
     }
     let (columns, problem) = (product.n, Problem::FusedMatmul(product, epilogue));

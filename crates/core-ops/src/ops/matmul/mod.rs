@@ -12,7 +12,7 @@ use crate::codegen::{Source, source};
 use crate::hal::{Matmul, MatrixLayout, Problem, Role};
 use crate::runtime::Launch;
 use crate::runtime::prepacked::Recipe;
-use crate::{Context, Dims, Layout, Result, Tensor, Winner, broadcast};
+use crate::{Context, Dims, Layout, Result, Tensor, broadcast};
 
 const MATMUL: Source = source!("matmul");
 
@@ -48,15 +48,16 @@ pub fn matmul(cx: &mut Context, lhs: &Tensor, rhs: &Tensor) -> Result<Tensor> {
     };
     let product = problem(&calls[0]);
     let problem = Problem::Matmul(product.clone());
-    let is_small = tiles::is_first_guess(cx.device, &product);
-    let has_rivals = is_small || cx.device.capabilities().has_product_epilogues;
-    let winner = if has_rivals { cx.winner(&problem)? } else { None };
-    let plan =
-        match is_small && winner.or(cx.device.settings().default_winner) != Some(Winner::Vendor) {
-            true => None,
-            false => cx.plan(&problem)?,
-        };
-    if plan.is_none() && !is_small && !tiles::gains(&product) {
+    let is_ours = tiles::has_the_product(cx, &product)?;
+    if is_ours {
+        cx.trace_reason(|| {
+            "a small product stays on our kernel unless a library wins its timing".into()
+        });
+    } else if cx.device.capabilities().has_product_epilogues {
+        cx.winner(&problem)?;
+    }
+    let plan = if is_ours { None } else { cx.plan(&problem)? };
+    if plan.is_none() && !is_ours && !tiles::gains(&product) {
         return in_a_kernel(cx, [&lhs, &rhs], output);
     }
     for [lhs, rhs, output] in &calls {

@@ -2,9 +2,9 @@
 //! rows are beside it, where a library picks its order of summation by the shape.
 
 use crate::codegen::{Source, source};
-use crate::hal::{Matmul, Search};
+use crate::hal::{Matmul, Problem, Search};
 use crate::runtime::Launch;
-use crate::{Context, DType, Device, Result, Tensor};
+use crate::{Context, DType, Device, Result, Tensor, Winner};
 
 const TILES: Source = source!("matmul_tiles");
 
@@ -27,6 +27,14 @@ pub(crate) fn is_first_guess(
         && !device.options.tf32
         && !device.capabilities().is_cpu()
         && device.settings().engines.is_empty()
+}
+
+/// Whether it is the first guess, and has not lost.
+pub(super) fn has_the_product(cx: &mut Context, product: &Matmul) -> Result<bool> {
+    Ok(is_first_guess(cx.device, product) && {
+        let winner = cx.winner(&Problem::Matmul(product.clone()))?;
+        winner.or(cx.device.settings().default_winner) != Some(Winner::Vendor)
+    })
 }
 
 /// Whether the matrices fill enough of a tile.

@@ -153,7 +153,7 @@ impl Replay<'_> {
         let written = pointers.iter().filter(|it| it.is_written).map(|it| self.buffer(it.slot));
         written.clone().for_each(|buffer| cx.note_write(buffer));
         if self.is_in_runs && !cx.device.runtime.submissions.has_failed() {
-            cx.defer_in_run(step, (self.place_in_run(), template.replays.get()), written);
+            cx.defer_in_run(step, self.place_in_run(), written);
             return Ok(());
         }
         if cx.prepare_launch(pointers.iter().map(|it| self.buffer(it.slot)), true)? {
