@@ -124,8 +124,6 @@ fn a_replay_sees_each_write_and_eager_work_sees_those_of_a_replay() {
             // SAFETY: this backend keeps a graph's memory alive, and has one stream.
             results.extend([(); 2].map(|()| unsafe { reader.replay() }.to_data()));
         }
-        let has_plan = device != Device::flex() && has_fusion_plan(&device);
-        assert!(!has_plan || stats(&device).vendor_calls.convolution_forward == 0);
         // A backend may run a closure any number of times while it captures.
         let factor = RefCell::new(Tensor::<4>::ones([1; 4], (&device, dtype)));
         let rescale = |old: Tensor<4>| old * factor.borrow().clone();
@@ -142,6 +140,8 @@ fn a_replay_sees_each_write_and_eager_work_sees_those_of_a_replay() {
         assert!(device == Device::flex() || (reader.is_hardware() && writer.is_hardware()));
         results
     });
+    let stats = stats(&device);
+    assert!(!has_fusion_plan(&device) || stats.vendor_calls.convolution_forward == 0, "{stats}");
 }
 
 #[test]
