@@ -80,8 +80,8 @@ fn a_gru_trains() {
     }
 }
 
-/// The launches that one more time step adds, forward and backward: products, and then all.
-fn launches_per_step(precision: DType, build: fn(&Device) -> Layer) -> [[f64; 2]; 2] {
+/// The launches that one more time step adds, forward and backward: products, cells, and then all.
+fn launches_per_step(precision: DType, build: fn(&Device) -> Layer) -> [[f64; 2]; 3] {
     let device = private(untuned).autodiff();
     let layer = build(&device);
     let passes = |steps| -> [Explanation; 2] {
@@ -94,7 +94,7 @@ fn launches_per_step(precision: DType, build: fn(&Device) -> Layer) -> [[f64; 2]
         })
     };
     let [_, short, long] = [1, 12, 28].map(passes);
-    ["matmul", ""].map(|kind| {
+    ["matmul", "Sigmoid", ""].map(|kind| {
         let count =
             |it: &Explanation| it.nodes().iter().filter(|it| it.name.contains(kind)).count() as f64;
         [0, 1].map(|pass| (count(&long[pass]) - count(&short[pass])) / 16.0)
@@ -102,7 +102,7 @@ fn launches_per_step(precision: DType, build: fn(&Device) -> Layer) -> [[f64; 2]
 }
 
 #[test]
-fn a_time_step_takes_six_products_and_few_other_launches() {
+fn a_time_step_takes_six_products_two_kernels_for_its_cell_and_few_other_launches() {
     let lstm = |device: &Device| -> Layer {
         let lstm = LstmConfig::new(WIDTH, WIDTH, true).init(device);
         Box::new(move |x| lstm.forward(x, None).0)
@@ -119,11 +119,12 @@ fn a_time_step_takes_six_products_and_few_other_launches() {
         (DType::F32, lstm as fn(&Device) -> Layer, 1.0, [4.5, 14.5]),
         (DType::BF16, lstm, 1.0, [5.5, 15.5]),
         (DType::F32, gru, 1.0, [4.5, 14.5]),
-        (DType::F32, bidirectional, 2.0, [4.5, 15.5]),
+        (DType::F32, bidirectional, 2.0, [4.5, 14.5]),
     ] {
         let launches = launches_per_step(precision, build);
-        let [products, all] = launches.map(|it| it.map(|it| it / directions));
+        let [products, cells, all] = launches.map(|it| it.map(|it| it / directions));
         assert!(products[0] == 2.0 && (products[1] - 4.0).abs() < 0.25, "{launches:?}");
+        assert_eq!(cells, [1.0; 2], "{launches:?}");
         assert!(all[0] <= most[0] && all[1] <= most[1], "{launches:?}");
     }
 }

@@ -6,10 +6,11 @@ use std::thread;
 use std::time::Duration;
 
 use burn::tensor::DType::F32;
-use burn::tensor::Tensor;
+use burn::tensor::{Tensor, TensorData};
+use burn_miopen::stats;
 
-use crate::child::{is_child, rerun_cold};
-use crate::harness::{Source, agree, miopen};
+use crate::child::{is_child, rerun, rerun_cold};
+use crate::harness::{Source, agree, agree_on, miopen, private};
 use crate::layers::CONV;
 use crate::read;
 use crate::warnings::warnings;
@@ -68,6 +69,46 @@ fn neither_a_new_kernel_nor_a_new_plan_holds_up_another_thread() {
             assert_eq!(stalled.join().unwrap(), reader.join().unwrap());
         });
     }
+}
+
+/// Enough reductions for batches that run by themselves, each with a kernel of its own at first.
+fn many_kernels(source: &mut Source) -> Vec<TensorData> {
+    let maps = [Tensor::sin, Tensor::cos, Tensor::tanh, Tensor::abs, Tensor::atan];
+    let turns = maps.into_iter().cycle().take(400);
+    read![turns.fold(source.float([3, 70], F32), |x, map| map(x.clone()).mean_dim(1) + x * 0.5)]
+}
+
+#[test]
+fn new_kernels_share_a_program_and_each_is_stored() {
+    if is_child() {
+        let device = private(|_| {});
+        agree_on(&device, many_kernels);
+        let counted = stats(&device);
+        assert!(counted.fallbacks.is_empty(), "{counted}");
+        return println!("compiled: {}", counted.kernels_compiled > 0);
+    }
+    let cache = tempfile::tempdir().unwrap();
+    let variables = [("BURN_MIOPEN_CACHE_DIR", cache.path().to_str().unwrap())];
+    assert!(rerun(&variables).contains("compiled: true"));
+    let files = cache.path().join("kernels").read_dir().unwrap().map(|it| it.unwrap().path());
+    let sources = files.filter_map(|it| std::fs::read_to_string(it).ok());
+    let most = sources.map(|it| it.matches("\nENTRY(").count()).max().unwrap();
+    assert!(most >= 5, "{most}");
+    assert!(rerun(&variables).contains("compiled: false"));
+}
+
+#[test]
+fn kernels_whose_program_fails_are_compiled_one_by_one() {
+    if !is_child() {
+        return drop(rerun_cold(&[("BURN_MIOPEN_EMULATOR_FAIL_COMPILE", "1")]));
+    }
+    let device = private(|_| {});
+    agree_on(&device, many_kernels);
+    agree_on(&device, |source| {
+        read![(0..400).fold(source.float([3, 70], F32), |x, _| x.clone().max_dim(1) - x * 0.5)]
+    });
+    let counted = stats(&device);
+    assert!(counted.fallbacks.iter().any(|it| it.op == "compilation"), "{counted}");
 }
 
 #[test]

@@ -13,8 +13,9 @@ pub(crate) type Id = usize;
 pub(crate) type Ids = SmallVec<[Id; 4]>;
 
 /// Nothing fuses over more operations than this, and a batch may leave as many pending. So the
-/// kernels are the same wherever the batches are cut.
-pub(crate) const WINDOW: u16 = 40;
+/// kernels are the same wherever the batches are cut. The gradients of two recurrent cells, which
+/// autodiff interleaves, take about 50.
+pub(crate) const WINDOW: u16 = 56;
 
 /// A kernel describes its folds with one bit for each axis, and may split those.
 const MOST_FOLDED_RANK: usize = 16;

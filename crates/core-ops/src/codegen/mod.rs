@@ -14,10 +14,21 @@ pub use program::{Fold, Function, Program, Value};
 /// The text of a family of kernels.
 #[derive(Clone, Copy)]
 pub(crate) struct Source {
-    /// The entry point, and the name in profiles and in the cache. Unique.
+    /// Its name in profiles and in the cache, and the start of its entry points'. Unique.
     pub(crate) name: &'static str,
     /// Shared `.hip` files, then the family's own.
     pub(crate) parts: &'static [&'static str],
+}
+
+/// One C++ program of several kernels' translation units, none of which sees another's names.
+pub(crate) fn amalgamate<'u>(units: impl Iterator<Item = &'u str>) -> String {
+    let enclose = |(index, unit): (usize, &str)| {
+        let definitions = unit.lines().filter_map(|it| it.trim_start().strip_prefix("#define "));
+        let macros = definitions.filter_map(|it| it.split([' ', '(']).next());
+        let ends: String = macros.map(|name| format!("#undef {name}\n")).collect();
+        format!("namespace unit{index} {{\n{unit}}}\n{ends}")
+    };
+    units.enumerate().map(enclose).collect()
 }
 
 /// The [`Source`] in `NAME.hip` beside the calling file, after the shared files listed next.

@@ -84,7 +84,7 @@ impl Hash for Signature {
 }
 
 impl Signature {
-    /// A translation unit that needs no header.
+    /// A translation unit that needs no header, but for its last line, `ENTRY(NAME)`.
     pub(crate) fn render(&self, source: Source, platform: PlatformKind) -> String {
         let mut text = String::new();
         self.write(&mut text, source, platform).expect("a string takes any text");
@@ -128,8 +128,7 @@ impl Signature {
             }?;
         }
         source.parts.iter().for_each(|part| text.push_str(part));
-        text.push_str("#ifndef RESIDENT_BLOCKS\n#define RESIDENT_BLOCKS 0\n#endif\n");
-        writeln!(text, "ENTRY({})", source.name)
+        text.write_str("#ifndef RESIDENT_BLOCKS\n#define RESIDENT_BLOCKS 0\n#endif\n")
     }
 }
 

@@ -76,6 +76,7 @@ impl Device {
         let kind = hal::select(settings.platform)?.kind;
         let hal::Platform { runtime, library } = hal::open(kind, index, settings.stream)?;
         exit::precede_destructors();
+        let kernels = KernelCache::new(runtime.clone(), settings.cache_dir.as_deref());
         let runtime = Arc::new(Gated::new(runtime));
         runtime.submissions.graphs.allow(&settings);
         let Properties { name, architecture, libraries, .. } = runtime.properties();
@@ -88,7 +89,7 @@ impl Device {
             Watched { library, allocator: allocator.clone(), long_search: settings.long_search };
         let caches = Caches {
             plans: PlanCache::new(Box::new(watched), settings.plan_capacity),
-            kernels: KernelCache::new(settings.cache_dir.as_deref()),
+            kernels,
             layouts: Layouts::default(),
             traces: Vec::new(),
             faults: Faults::default(),

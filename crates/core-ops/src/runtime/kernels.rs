@@ -1,6 +1,4 @@
-//! Loaded kernels by signature, and compiled ones on disk.
-//!
-//! `FAMILY-HASH.bin` holds the code, and `FAMILY-HASH.hip` the source, for reading.
+//! Loaded kernels by signature.
 
 use std::num::NonZeroUsize;
 use std::path::Path;
@@ -8,10 +6,10 @@ use std::sync::Arc;
 
 use lru::LruCache;
 
+use super::compiler::{Compiler, Unit};
 use crate::codegen::Source;
 use crate::codegen::signature::Signature;
-use crate::hal::{Kernel, Language};
-use crate::store::Folder;
+use crate::hal::{Kernel, Runtime};
 use crate::{Context, Result, Track};
 
 const CAPACITY: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
@@ -22,16 +20,21 @@ pub(crate) type Code = [String; 2];
 pub(crate) struct KernelCache {
     loaded: LruCache<Signature, Arc<dyn Kernel>, foldhash::fast::RandomState>,
     foreign: LruCache<Arc<Code>, Arc<dyn Kernel>, foldhash::fast::RandomState>,
-    disk: Option<Folder>,
+    compiler: Arc<Compiler>,
 }
 
 impl KernelCache {
-    pub(crate) fn new(cache_dir: Option<&Path>) -> Self {
+    pub(crate) fn new(runtime: Arc<dyn Runtime>, cache_dir: Option<&Path>) -> Self {
         Self {
             loaded: LruCache::with_hasher(CAPACITY, Default::default()),
             foreign: LruCache::with_hasher(CAPACITY, Default::default()),
-            disk: cache_dir.map(Folder::kernels),
+            compiler: Compiler::new(runtime, cache_dir),
         }
+    }
+
+    /// Whether a deferred launch has a kernel that is yet to be compiled.
+    pub(crate) fn has_postponed(&self) -> bool {
+        self.compiler.has_postponed()
     }
 }
 
@@ -44,8 +47,16 @@ impl Context<'_> {
         if let Some(loaded) = self.caches.kernels.loaded.get(signature) {
             return Ok(loaded.clone());
         }
-        let text = signature.render(source, self.device.properties().platform);
-        let kernel = self.load([source.name; 2], &text, Language::Minimal)?;
+        let compiler = self.caches.kernels.compiler.clone();
+        let body = signature.render(source, self.device.properties().platform);
+        let unit = compiler.generated(source.name, body);
+        let kernel = match compiler.stored(&unit) {
+            None if self.may_postpone_compiling() => {
+                self.caches.stats.kernels_compiled += 1;
+                compiler.postpone(unit)
+            }
+            stored => self.load(&unit, stored)?,
+        };
         self.caches.kernels.loaded.put(signature.clone(), kernel.clone());
         Ok(kernel)
     }
@@ -58,42 +69,41 @@ impl Context<'_> {
         if let Some((known, loaded)) = self.caches.kernels.foreign.get_key_value(&code) {
             return Ok((known.clone(), loaded.clone()));
         }
-        // A user's name stays out of the file's.
-        let kernel = self.load(["user", &code[0]], &code[1], Language::Whole)?;
+        let compiler = &self.caches.kernels.compiler;
+        let unit = compiler.foreign(&code[0], &code[1]);
+        let kernel = self.load(&unit, compiler.stored(&unit))?;
         self.caches.kernels.foreign.put(code.clone(), kernel.clone());
         Ok((code, kernel))
     }
 
-    fn load(
-        &mut self,
-        [family, name]: [&str; 2],
-        text: &str,
-        language: Language,
-    ) -> Result<Arc<dyn Kernel>> {
-        let (device, runtime) = (self.device, self.device.runtime());
-        let key = [&runtime.properties().compiler_identity, text];
-        let file = |extension| Folder::name(family, &key, extension);
-        let image = match self.caches.kernels.disk.as_ref().and_then(|disk| disk.read(&file("bin")))
-        {
+    /// Other threads would have to wait behind a launch that compiles.
+    fn may_postpone_compiling(&mut self) -> bool {
+        if !self.defers_launches() || self.can_step_aside() {
+            return false;
+        }
+        let has_failed = self.caches.kernels.compiler.has_failed_together();
+        if has_failed {
+            let reason = "kernels are compiled one by one, since several in one program failed";
+            self.count_fallback("compilation", reason);
+        }
+        !has_failed
+    }
+
+    fn load(&mut self, unit: &Unit, stored: Option<Vec<u8>>) -> Result<Arc<dyn Kernel>> {
+        let (device, compiler) = (self.device, self.caches.kernels.compiler.clone());
+        let image = match stored {
             Some(image) => image,
             None => {
                 let compile = || {
-                    log::debug!("compiling {name}");
-                    let _span = device.span(Track::Compilations, || name.to_owned());
-                    runtime.compile(name, text, language)
+                    let _span = device.span(Track::Compilations, || unit.entry.clone());
+                    compiler.compile(unit)
                 };
                 let image = if self.can_step_aside() { self.aside(compile) } else { compile() }?;
                 self.caches.stats.kernels_compiled += 1;
-                if let Some(disk) = &mut self.caches.kernels.disk {
-                    let written = disk
-                        .write(&file("bin"), &image)
-                        .and_then(|()| disk.write_plain(&file("hip"), text.as_bytes()));
-                    disk.tolerate(written);
-                }
                 image
             }
         };
         // SAFETY: the image is fresh from this compiler, or its checksum says that it once was.
-        unsafe { runtime.load(name, &image) }.map(Arc::from)
+        unsafe { device.runtime().load(&unit.entry, &image) }.map(Arc::from)
     }
 }

@@ -1,6 +1,7 @@
 //! An open device: its memory, its launches, and what it remembers.
 
 pub(crate) mod capture;
+mod compiler;
 pub(crate) mod device;
 pub(crate) mod fault;
 mod generator;

@@ -219,21 +219,24 @@ impl Context<'_> {
         buffers: impl IntoIterator<Item = &'b Arc<Buffer>>,
         can_wait: bool,
     ) -> Result<bool> {
-        let submissions = &self.device.runtime.submissions;
-        let is_watched = self.device.profiler.is_on();
-        let defers = self.is_deferring
-            && can_wait
-            && !is_watched
-            && self.recording.is_none()
-            && !submissions.has_failed();
+        let defers = can_wait && self.defers_launches();
         if !defers {
-            submissions.check(buffers)?;
+            self.device.runtime.submissions.check(buffers)?;
         }
         Ok(defers)
     }
 
+    pub(crate) fn defers_launches(&self) -> bool {
+        self.is_deferring
+            && !self.device.profiler.is_on()
+            && self.recording.is_none()
+            && !self.device.runtime.submissions.has_failed()
+    }
+
     pub(crate) fn defer<'b>(&self, step: Step, written: impl IntoIterator<Item = &'b Arc<Buffer>>) {
-        if self.enqueue(step, 1, written).is_multiple_of(PORTION) {
+        // A new kernel waits for others to be compiled with.
+        let is_portion = self.enqueue(step, 1, written).is_multiple_of(PORTION);
+        if is_portion && !self.caches.kernels.has_postponed() {
             self.device.runtime.submissions.ring();
         }
     }

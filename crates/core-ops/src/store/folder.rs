@@ -45,7 +45,12 @@ impl Folder {
     /// `FAMILY-HASH.EXTENSION`, the same in every release.
     pub(crate) fn name(family: &str, key: &[&str], extension: &str) -> String {
         debug_assert!(EXTENSIONS.contains(&extension));
-        format!("{family}-{:016x}.{extension}", hash(key.iter().map(|part| part.as_bytes())))
+        format!("{}.{extension}", Self::stem(family, key))
+    }
+
+    /// [`Self::name`] without the extension.
+    pub(crate) fn stem(family: &str, key: &[&str]) -> String {
+        format!("{family}-{:016x}", hash(key.iter().map(|part| part.as_bytes())))
     }
 
     pub(super) fn path(&self) -> &Path {

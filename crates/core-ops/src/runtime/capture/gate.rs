@@ -67,7 +67,9 @@ impl Runtime for Gated {
     }
 
     fn allocate(&self, bytes: usize) -> Result<Option<DevicePtr>> {
-        self.pass(|runtime| runtime.allocate(bytes))
+        // No waiting launch has a part in new memory.
+        let _passing = (Visit::begin(), self.gate.read_recursive());
+        self.runtime.allocate(bytes)
     }
 
     unsafe fn free(&self, ptr: DevicePtr, bytes: usize) -> Result<()> {

@@ -17,7 +17,7 @@ use self::non_finite::Planted;
 use crate::codegen::{Source, source};
 use crate::hal::{NormMode, Problem, Role, Support};
 use crate::ops::epilogue::Epilogue;
-use crate::ops::{activation, batch_norm, copy};
+use crate::ops::{activation, batch_norm};
 use crate::runtime::Launch;
 use crate::runtime::plans::Planned;
 use crate::store::Verdict;
@@ -213,9 +213,9 @@ impl Judge {
     }
 }
 
-/// Recycled memory could hold the right answer already.
+/// Recycled memory could hold the right answer already. A fill would be one more kernel to compile.
 fn poison(cx: &mut Context, tensor: &Tensor) -> Result<()> {
-    copy::fill(cx, tensor, Number::float(f64::NAN, tensor.dtype()))
+    fill_seeded(cx, tensor, Role::Output, f64::NAN)
 }
 
 fn fill_seeded(cx: &mut Context, tensor: &Tensor, role: Role, most: f64) -> Result<()> {
