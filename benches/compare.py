@@ -46,7 +46,11 @@ ATTENTION = Case("attention", "infer", 4, "bf16", "eager")
 GENERATE = Case("decode", "generate", 1, "bf16", "eager")
 ROWS = [
     Row(RESNET, "eager", 1.0, "first_s"),
+    # Before any graph, each of which leaves some of PyTorch's memory allocated.
     Row(RESNET, "eager", 1.0, "peak_mib"),
+    Row(CONVNEXT, "eager", 1.0, "peak_mib"),
+    Row(UNET, "eager", 1.0, "peak_mib"),
+    Row(GPT, "eager", 1.0, "reserved_mib"),
     Row(RESNET, "graph", 0.9),
     Row(RESNET._replace(dtype="f32"), "graph", 0.9),
     Row(Case("mobilenet_v2", "train", 64, "bf16", "eager"), "graph", 0.85),
@@ -54,12 +58,9 @@ ROWS = [
     Row(Case("vgg16", "infer", 64, "bf16", "eager"), "graph", 0.7),
     Row(Case("resnet50", "infer", 1, "bf16", "eager"), "eager", 0.35),
     Row(CONVNEXT, "graph", 1.0),
-    Row(CONVNEXT, "eager", 1.0, "peak_mib"),
-    Row(UNET, "eager", 1.0, "peak_mib"),
     Row(ATTENTION, "graph", 1.6),
     Row(ATTENTION._replace(task="backward"), "graph", 1.6),
     Row(GPT, "graph", 1.0),
-    Row(GPT, "eager", 1.0, "reserved_mib"),
     Row(GPT._replace(task="infer"), "graph", 1.0),
     Row(RESNET._replace(model="resnet50_autocast", dtype="f32"), "graph", 0.9),
     Row(GPT._replace(model="gpt2_autocast", dtype="f32"), "graph", 0.9),

@@ -6,11 +6,13 @@ use std::thread;
 use std::time::Duration;
 
 use burn::tensor::DType::F32;
-use burn::tensor::{Tensor, TensorData};
+use burn::tensor::module::conv2d;
+use burn::tensor::ops::ConvOptions;
+use burn::tensor::{Device, Tensor, TensorData};
 use burn_miopen::stats;
 
 use crate::child::{is_child, rerun, rerun_cold};
-use crate::harness::{Source, agree, agree_on, miopen, private};
+use crate::harness::{Source, agree, agree_on, assert_agrees, miopen, private};
 use crate::layers::CONV;
 use crate::read;
 use crate::warnings::warnings;
@@ -75,7 +77,7 @@ fn neither_a_new_kernel_nor_a_new_plan_holds_up_another_thread() {
 fn many_kernels(source: &mut Source) -> Vec<TensorData> {
     let maps = [Tensor::sin, Tensor::cos, Tensor::tanh, Tensor::abs, Tensor::atan];
     let turns = maps.into_iter().cycle().take(400);
-    read![turns.fold(source.float([3, 70], F32), |x, map| map(x.clone()).mean_dim(1) + x * 0.5)]
+    read![turns.fold(source.float([3, 70], F32), |x, map| map(x.clone()).mean_dim(1) * 0.01 + x)]
 }
 
 #[test]
@@ -98,6 +100,32 @@ fn new_kernels_share_a_program_and_each_is_stored() {
 }
 
 #[test]
+fn a_plan_is_checked_while_earlier_launches_wait_for_their_kernels() {
+    if !is_child() {
+        return drop(rerun_cold(&[]));
+    }
+    let program = |source: &mut Source| {
+        let (x, weight) = (source.float([2, 8, 6, 6], F32), source.float([8, 8, 1, 1], F32));
+        // Each result is dropped for the next, so that the waiting launches share freed memory.
+        let shift = |x: Tensor<4>, _| x.clone() + x.mean_dim(3).sin() * 0.01;
+        let options = ConvOptions::new([1; 2], [0; 2], [1; 2], 1);
+        let y = conv2d((0..40).fold(x, shift), weight, None, options);
+        (0..200).fold(y, shift)
+    };
+    log::set_logger(&TRAP).unwrap();
+    log::set_max_level(log::LevelFilter::Debug);
+    let ((caught, hears), (release, waits)) = (channel(), channel());
+    *TRAP.0.lock().unwrap() = Some(("compiling", caught, waits));
+    let device = private(|_| {});
+    let result = program(&mut Source::new(device.clone()));
+    hears.recv().unwrap();
+    assert_eq!(stats(&device).plan_checks, 1);
+    release.send(()).unwrap();
+    let expected = program(&mut Source::new(Device::flex())).into_data();
+    assert_agrees(&result.into_data(), &expected, "after the check");
+}
+
+#[test]
 fn kernels_whose_program_fails_are_compiled_one_by_one() {
     if !is_child() {
         return drop(rerun_cold(&[("BURN_MIOPEN_EMULATOR_FAIL_COMPILE", "1")]));
@@ -105,7 +133,7 @@ fn kernels_whose_program_fails_are_compiled_one_by_one() {
     let device = private(|_| {});
     agree_on(&device, many_kernels);
     agree_on(&device, |source| {
-        read![(0..400).fold(source.float([3, 70], F32), |x, _| x.clone().max_dim(1) - x * 0.5)]
+        read![(0..400).fold(source.float([3, 70], F32), |x, _| x.clone().max_dim(1) * 0.001 + x)]
     });
     let counted = stats(&device);
     assert!(counted.fallbacks.iter().any(|it| it.op == "compilation"), "{counted}");

@@ -120,7 +120,7 @@ impl Node {
     }
 
     pub(super) fn bytes(&self) -> usize {
-        bytes(&self.shape, self.dtype)
+        crate::convert::storage(self.dtype).bytes_of(&self.shape)
     }
 
     /// A pending value will get memory of its own.
@@ -186,10 +186,6 @@ impl Node {
     fn take_input(&mut self) -> Option<Arc<Self>> {
         if let State::Pending(pending) = self.state.get_mut() { pending.inputs.pop() } else { None }
     }
-}
-
-pub(super) fn bytes(shape: &[usize], dtype: DType) -> usize {
-    shape.iter().fold(dtype.size(), |bytes, &len| bytes.saturating_mul(len))
 }
 
 impl Drop for Node {

@@ -10,10 +10,11 @@ use foldhash::quality::FixedState;
 use smallvec::SmallVec;
 
 use super::batch::{Extent, run_queue};
-use super::node::{Inputs, Pending, State, bytes};
+use super::node::{Inputs, Pending, State};
 use super::queue::CALL_EFFORT;
 use super::{Executor, Node, Queue, dormant};
 use crate::MiopenTensor;
+use crate::convert::storage;
 use crate::ir::{External, Op};
 
 /// Defers an operation on at least one tensor, and no scalar.
@@ -133,7 +134,10 @@ impl Operation<'_> {
             queue.novelty.note_attention(&inputs[0], &inputs[1]);
         }
         let dormancy = dormant::inherit(&op, &inputs, shape);
-        let (effort, signature) = (effort(&op, shape), signature(name, shape, dtype));
+        let (element, bytes) = (storage(dtype), storage(dtype).bytes_of(shape));
+        // The queue places its cuts by these.
+        let effort = effort(&op, bytes <= MOST_SHARED_ELEMENTS * element.size());
+        let signature = FixedState::default().hash_one((name, bytes));
         let (node, batch_is_due) = queue.push(effort, signature, |position| {
             let scalars = SmallVec::from_slice(scalars);
             let (rectified, was_skipped, is_parked) = Default::default();
@@ -153,19 +157,13 @@ impl Operation<'_> {
 }
 
 /// About how much work an operation gives the device. Small ones fuse, and share their launches.
-fn effort(op: &Op, shape: &[usize]) -> u64 {
-    let len = shape.iter().fold(1_usize, |all, &len| all.saturating_mul(len));
+fn effort(op: &Op, is_small: bool) -> u64 {
     match op {
         Op::View(_) | Op::Part(_) => 1,
-        Op::Map(_) if len <= MOST_SHARED_ELEMENTS => 1,
+        Op::Map(_) if is_small => 1,
         Op::Map(_) | Op::Reduce(..) => 11,
         _ => CALL_EFFORT,
     }
-}
-
-/// What the queue goes by to place its cuts.
-fn signature(name: &str, shape: &[usize], dtype: DType) -> u64 {
-    FixedState::default().hash_one((name, bytes(shape, dtype)))
 }
 
 impl Node {

@@ -151,7 +151,7 @@ impl Value {
     }
 
     pub(crate) fn bytes(&self) -> usize {
-        self.len().saturating_mul(self.dtype.size())
+        self.dtype.bytes_of(&self.shape)
     }
 
     /// The memory that holding it keeps alive.

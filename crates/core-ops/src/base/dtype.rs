@@ -31,6 +31,11 @@ impl DType {
         }
     }
 
+    /// The bytes of a tensor. A size that overflows is too large for any device all the same.
+    pub fn bytes_of(self, shape: &[usize]) -> usize {
+        shape.iter().fold(self.size(), |bytes, &len| bytes.saturating_mul(len))
+    }
+
     /// Whether this is a floating-point type.
     pub const fn is_float(self) -> bool {
         matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64)

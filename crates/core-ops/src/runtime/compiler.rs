@@ -1,9 +1,10 @@
-//! Compiles kernels, several in one program where their launches can wait, and keeps the code on disk.
+//! Compiles kernels, and keeps their code on disk.
 //!
 //! Two fifths of a compilation is a fixed cost, and hiprtc compiles one program at a time in a process.
+//! So the kernel of a deferred launch is *postponed*, and the launch thread compiles those together.
+//!
 //! `FAMILY-HASH.bin` holds a kernel's code, and `FAMILY-HASH.hip` its source, for reading.
 
-use std::collections::VecDeque;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -11,6 +12,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 
 use crate::Result;
+use crate::base::exit::Visit;
 use crate::codegen::amalgamate;
 use crate::hal::{Grid, Kernel, Language, Runtime};
 use crate::store::Folder;
@@ -27,33 +29,35 @@ pub(super) struct Unit {
     stem: String,
 }
 
-pub(super) struct Compiler {
-    /// Not behind the gate, which would wait for the launch that is compiling.
+pub(crate) struct Compiler {
+    /// Not behind the gate, which would wait for the launches that wait for this.
     runtime: Arc<dyn Runtime>,
     disk: Option<Mutex<Folder>>,
-    /// In the order of their first launches.
-    postponed: Mutex<VecDeque<Arc<Mutex<Postponed>>>>,
+    /// In the order of their first launches, each until it has had its turn.
+    postponed: Mutex<Vec<Arc<Postponed>>>,
+    /// Held by whoever compiles those.
+    turn: Mutex<()>,
     has_failed_together: AtomicBool,
 }
 
 struct Postponed {
     unit: Unit,
-    image: Option<Arc<[u8]>>,
+    image: OnceLock<Arc<[u8]>>,
 }
 
-/// A kernel that is compiled at its first launch, with the others that have been asked for by then.
+/// A postponed kernel, which is loaded at its first launch.
 struct LazyKernel {
     compiler: Arc<Compiler>,
     /// Until it is loaded.
-    source: Mutex<Option<Arc<Mutex<Postponed>>>>,
+    source: Mutex<Option<Arc<Postponed>>>,
     loaded: OnceLock<Box<dyn Kernel>>,
 }
 
 impl Compiler {
     pub(super) fn new(runtime: Arc<dyn Runtime>, cache_dir: Option<&Path>) -> Arc<Self> {
         let disk = cache_dir.map(|it| Folder::kernels(it).into());
-        let (postponed, has_failed_together) = Default::default();
-        Arc::new(Self { runtime, disk, postponed, has_failed_together })
+        let (postponed, turn, has_failed_together) = Default::default();
+        Arc::new(Self { runtime, disk, postponed, turn, has_failed_together })
     }
 
     /// Its entry point has the name of its files, which no other kernel of a program can have.
@@ -85,13 +89,13 @@ impl Compiler {
     }
 
     pub(super) fn postpone(self: &Arc<Self>, unit: Unit) -> Arc<dyn Kernel> {
-        let source = Arc::new(Mutex::new(Postponed { unit, image: None }));
-        self.postponed.lock().push_back(source.clone());
+        let source = Arc::new(Postponed { unit, image: OnceLock::new() });
+        self.postponed.lock().push(source.clone());
         let (compiler, source) = (self.clone(), Some(source).into());
         Arc::new(LazyKernel { compiler, source, loaded: OnceLock::new() })
     }
 
-    pub(super) fn has_postponed(&self) -> bool {
+    pub(crate) fn has_postponed(&self) -> bool {
         !self.postponed.lock().is_empty()
     }
 
@@ -99,35 +103,35 @@ impl Compiler {
         self.has_failed_together.load(Relaxed)
     }
 
-    /// Compiles the earliest postponed kernels as one program, if there are several.
-    fn compile_postponed(&self) {
-        let mut postponed = self.postponed.lock();
-        let count = postponed.len().min(MOST_IN_A_PROGRAM);
-        let taken: Vec<_> = postponed.drain(..count).collect();
-        drop(postponed);
-        if count < 2 {
-            return;
+    /// Returns once no kernel is postponed. One that fails here is compiled again by its launch,
+    /// which then gets an error of its own.
+    pub(super) fn catch_up(&self) {
+        while self.has_postponed() {
+            let (_visit, _turn) = (Visit::begin(), self.turn.lock());
+            let parts =
+                Vec::from_iter(self.postponed.lock().iter().take(MOST_IN_A_PROGRAM).cloned());
+            let compiled = match &parts[..] {
+                [] => return,
+                [alone] => self.compile(&alone.unit),
+                _ => self.compile_together(&parts),
+            };
+            match compiled.map(Arc::<[u8]>::from) {
+                Ok(image) => parts.iter().for_each(|it| _ = it.image.set(image.clone())),
+                Err(error) => log::debug!("postponed kernels did not compile: {error}"),
+            }
+            self.postponed.lock().drain(..parts.len());
         }
-        let mut parts: Vec<_> = taken.iter().map(|it| it.lock()).collect();
+    }
+
+    fn compile_together(&self, parts: &[Arc<Postponed>]) -> Result<Vec<u8>> {
+        log::debug!("compiling {} kernels in one program", parts.len());
         let text = amalgamate(parts.iter().map(|it| it.unit.text.as_str()));
-        log::debug!("compiling {count} kernels in one program");
-        match self.runtime.compile("program", &text, Language::Minimal).map(Arc::<[u8]>::from) {
-            Ok(image) => {
-                self.write(|disk| {
-                    let name = format!("{}.hip", self.stem("program", &text));
-                    disk.write_plain(&name, text.as_bytes())
-                });
-                for part in &mut parts {
-                    self.keep(&part.unit, &image);
-                    part.image = Some(image.clone());
-                }
-            }
-            // Each launch then compiles its own, and gets its own error.
-            Err(error) => {
-                log::debug!("kernels did not compile as one program: {error}");
-                self.has_failed_together.store(true, Relaxed);
-            }
-        }
+        let compiled = self.runtime.compile("program", &text, Language::Minimal);
+        let image = compiled.inspect_err(|_| self.has_failed_together.store(true, Relaxed))?;
+        let name = format!("{}.hip", self.stem("program", &text));
+        self.write(|disk| disk.write_plain(&name, text.as_bytes()));
+        parts.iter().for_each(|it| self.keep(&it.unit, &image));
+        Ok(image)
     }
 
     fn keep(&self, Unit { stem, text, .. }: &Unit, image: &[u8]) {
@@ -150,13 +154,10 @@ impl LazyKernel {
     #[cold]
     fn load(&self) -> Result<&dyn Kernel> {
         let (compiler, mut source) = (&self.compiler, self.source.lock());
-        if let Some(own) = &*source {
-            let is_waiting = || compiler.postponed.lock().iter().any(|it| Arc::ptr_eq(it, own));
-            while is_waiting() {
-                compiler.compile_postponed();
-            }
-            let Postponed { unit, image } = &*own.lock();
-            let image = image.clone().map_or_else(|| compiler.compile(unit).map(Arc::from), Ok)?;
+        if let Some(Postponed { unit, image }) = source.as_deref() {
+            compiler.catch_up();
+            let alone = || compiler.compile(unit).map(Arc::from);
+            let image = image.get().cloned().map_or_else(alone, Ok)?;
             // SAFETY: the image is fresh from this compiler.
             let kernel = unsafe { compiler.runtime.load(&unit.entry, &image) }?;
             self.loaded.get_or_init(|| kernel);

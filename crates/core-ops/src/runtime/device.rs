@@ -9,10 +9,11 @@ use crate::base::exit::{self, Visit};
 use crate::hal::{self, Capabilities, Format, PlanOptions, Properties, Runtime};
 use crate::runtime::KernelCache;
 use crate::runtime::capture::{self, Gated, Recording, Recordings};
+use crate::runtime::compiler::Compiler;
 use crate::runtime::fault::Faults;
 use crate::runtime::memory::Allocator;
 use crate::runtime::plans::DeviceStore;
-use crate::runtime::plans::{Formats, PlanCache, Watched};
+use crate::runtime::plans::{Formats, PlanCache, SharedLibrary, Watched};
 use crate::runtime::plans::{Ledger, end_pass};
 use crate::runtime::profiler::Profiler;
 use crate::runtime::template::{Layouts, Recorder, Variation};
@@ -46,6 +47,8 @@ pub(crate) struct Caches {
     pub(crate) traces: Vec<Trace>,
     pub(crate) faults: Faults,
     pub(crate) stats: Stats,
+    /// See [`Context::outrider`].
+    outrider: Option<Arc<Device>>,
 }
 
 /// The right to queue operations on a device. One thread has it at a time.
@@ -76,24 +79,33 @@ impl Device {
         let kind = hal::select(settings.platform)?.kind;
         let hal::Platform { runtime, library } = hal::open(kind, index, settings.stream)?;
         exit::precede_destructors();
-        let kernels = KernelCache::new(runtime.clone(), settings.cache_dir.as_deref());
-        let runtime = Arc::new(Gated::new(runtime));
-        runtime.submissions.graphs.allow(&settings);
         let Properties { name, architecture, libraries, .. } = runtime.properties();
         log::info!(
             "opened {kind} device {index}, {name} ({architecture}): {}",
             libraries.join(", ")
         );
+        Self::over(runtime, Arc::new(library.into()), index, settings)
+    }
+
+    fn over(
+        runtime: Arc<dyn Runtime>,
+        library: SharedLibrary,
+        index: usize,
+        settings: Settings,
+    ) -> Result<Self> {
+        let runtime = Arc::new(Gated::new(runtime, settings.cache_dir.as_deref()));
+        runtime.submissions.graphs.allow(&settings);
         let allocator = Allocator::new(runtime.clone(), settings.allocator, settings.guards);
-        let watched =
-            Watched { library, allocator: allocator.clone(), long_search: settings.long_search };
+        let (submissions, long_search) = (runtime.submissions.clone(), settings.long_search);
+        let watched = Watched { library, submissions, allocator: allocator.clone(), long_search };
         let caches = Caches {
-            plans: PlanCache::new(Box::new(watched), settings.plan_capacity),
-            kernels,
+            plans: PlanCache::new(watched, settings.plan_capacity),
+            kernels: KernelCache::new(),
             layouts: Layouts::default(),
             traces: Vec::new(),
             faults: Faults::default(),
             stats: Stats::default(),
+            outrider: None,
         };
         Ok(Self {
             options: settings.plan_options(),
@@ -143,6 +155,10 @@ impl Device {
         &*self.runtime
     }
 
+    pub(crate) fn compiler(&self) -> &Arc<Compiler> {
+        &self.runtime.submissions.compiler
+    }
+
     /// Facts about the device.
     pub fn properties(&self) -> &Properties {
         self.runtime.properties()
@@ -175,14 +191,13 @@ impl Device {
 
     /// An uninitialized tensor. `layout` is packed.
     pub fn allocate(&self, layout: Layout, dtype: DType) -> Result<Tensor> {
-        let buffer =
-            self.recordings.allocate(&self.allocator, size_in_bytes(layout.shape(), dtype))?;
+        let buffer = self.recordings.allocate(&self.allocator, dtype.bytes_of(layout.shape()))?;
         Ok(Tensor::new(buffer, layout, dtype))
     }
 
     /// As [`Self::allocate`], but never in a graph's pool, where a replay would write over it.
     pub(crate) fn allocate_lasting(&self, layout: Layout, dtype: DType) -> Result<Tensor> {
-        let buffer = self.allocator.allocate(size_in_bytes(layout.shape(), dtype), None)?;
+        let buffer = self.allocator.allocate(dtype.bytes_of(layout.shape()), None)?;
         Ok(Tensor::new(Arc::new(buffer), layout, dtype))
     }
 
@@ -231,6 +246,12 @@ impl Device {
         self.fetch_after_wait(tensor, bytes)
     }
 
+    /// Whether a kernel has raised a flag, which is one `u32`.
+    pub(crate) fn is_raised(&self, flag: &Tensor) -> Result<bool> {
+        let mut bytes = [0; 4];
+        self.fetch(flag, &mut bytes).map(|()| bytes != [0; 4])
+    }
+
     /// [`Self::fetch`], right after a wait for the device, of which it counts as a part.
     pub(crate) fn fetch_after_wait(&self, tensor: &Tensor, bytes: &mut [u8]) -> Result<()> {
         assert!(
@@ -260,11 +281,6 @@ impl Device {
     }
 }
 
-/// A size that overflows is refused like any other that the device cannot hold.
-fn size_in_bytes(shape: &[usize], dtype: DType) -> usize {
-    shape.iter().fold(dtype.size(), |bytes, &len| bytes.saturating_mul(len))
-}
-
 impl<'a> Context<'a> {
     /// The device.
     pub fn device(&self) -> &'a Device {
@@ -286,6 +302,19 @@ impl<'a> Context<'a> {
     pub fn be_courteous(&mut self) {
         // Guards are checked by operation, one at a time.
         self.is_courteous = self.device.settings.guards == Guards::Off;
+    }
+
+    /// This device's stream and library again, with other memory and no launches that wait. So its
+    /// work can [overtake](crate::runtime::submission::SubmissionQueue::overtake) this one's.
+    pub(crate) fn outrider(&mut self) -> Result<Arc<Device>> {
+        if let Some(outrider) = &self.caches.outrider {
+            return Ok(outrider.clone());
+        }
+        let Device { runtime, index, settings, store, .. } = self.device;
+        let library = self.caches.plans.library.library.clone();
+        let outrider = Device::over(runtime.ungated(), library, *index, settings.clone())?;
+        let outrider = Device { store: store.clone(), ..outrider };
+        Ok(self.caches.outrider.insert(outrider.into()).clone())
     }
 
     pub(crate) fn can_step_aside(&self) -> bool {

@@ -1,15 +1,14 @@
 //! Loaded kernels by signature.
 
 use std::num::NonZeroUsize;
-use std::path::Path;
 use std::sync::Arc;
 
 use lru::LruCache;
 
-use super::compiler::{Compiler, Unit};
+use super::compiler::Unit;
 use crate::codegen::Source;
 use crate::codegen::signature::Signature;
-use crate::hal::{Kernel, Runtime};
+use crate::hal::Kernel;
 use crate::{Context, Result, Track};
 
 const CAPACITY: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
@@ -20,21 +19,14 @@ pub(crate) type Code = [String; 2];
 pub(crate) struct KernelCache {
     loaded: LruCache<Signature, Arc<dyn Kernel>, foldhash::fast::RandomState>,
     foreign: LruCache<Arc<Code>, Arc<dyn Kernel>, foldhash::fast::RandomState>,
-    compiler: Arc<Compiler>,
 }
 
 impl KernelCache {
-    pub(crate) fn new(runtime: Arc<dyn Runtime>, cache_dir: Option<&Path>) -> Self {
+    pub(crate) fn new() -> Self {
         Self {
             loaded: LruCache::with_hasher(CAPACITY, Default::default()),
             foreign: LruCache::with_hasher(CAPACITY, Default::default()),
-            compiler: Compiler::new(runtime, cache_dir),
         }
-    }
-
-    /// Whether a deferred launch has a kernel that is yet to be compiled.
-    pub(crate) fn has_postponed(&self) -> bool {
-        self.compiler.has_postponed()
     }
 }
 
@@ -47,7 +39,7 @@ impl Context<'_> {
         if let Some(loaded) = self.caches.kernels.loaded.get(signature) {
             return Ok(loaded.clone());
         }
-        let compiler = self.caches.kernels.compiler.clone();
+        let compiler = self.device.compiler();
         let body = signature.render(source, self.device.properties().platform);
         let unit = compiler.generated(source.name, body);
         let kernel = match compiler.stored(&unit) {
@@ -69,11 +61,16 @@ impl Context<'_> {
         if let Some((known, loaded)) = self.caches.kernels.foreign.get_key_value(&code) {
             return Ok((known.clone(), loaded.clone()));
         }
-        let compiler = &self.caches.kernels.compiler;
+        let compiler = self.device.compiler();
         let unit = compiler.foreign(&code[0], &code[1]);
         let kernel = self.load(&unit, compiler.stored(&unit))?;
         self.caches.kernels.foreign.put(code.clone(), kernel.clone());
         Ok((code, kernel))
+    }
+
+    /// Whether planning goes on while the launch thread compiles. A user's engine may do anything.
+    pub(crate) fn overtakes_launches(&self) -> bool {
+        self.device.compiler().has_postponed() && self.device.settings().engines.is_empty()
     }
 
     /// Other threads would have to wait behind a launch that compiles.
@@ -81,7 +78,7 @@ impl Context<'_> {
         if !self.defers_launches() || self.can_step_aside() {
             return false;
         }
-        let has_failed = self.caches.kernels.compiler.has_failed_together();
+        let has_failed = self.device.compiler().has_failed_together();
         if has_failed {
             let reason = "kernels are compiled one by one, since several in one program failed";
             self.count_fallback("compilation", reason);
@@ -90,7 +87,7 @@ impl Context<'_> {
     }
 
     fn load(&mut self, unit: &Unit, stored: Option<Vec<u8>>) -> Result<Arc<dyn Kernel>> {
-        let (device, compiler) = (self.device, self.caches.kernels.compiler.clone());
+        let (device, compiler) = (self.device, self.device.compiler());
         let image = match stored {
             Some(image) => image,
             None => {

@@ -114,8 +114,7 @@ impl Prepacked {
     }
 
     fn passes(&self, device: &Device) -> Result<bool> {
-        let mut flag = [0; 4];
-        device.fetch(&self.targets[0], &mut flag).map(|()| flag == [0; 4])
+        device.is_raised(&self.targets[0]).map(|is_raised| !is_raised)
     }
 
     /// Notes that it has been made again. With a source that a graph writes, it is never current.

@@ -18,6 +18,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use crate::base::exit::Visit;
+use crate::runtime::compiler::Compiler;
 use crate::runtime::graphs::DriverGraphs;
 use crate::runtime::memory::Buffer;
 use crate::runtime::step::{Step, Steps};
@@ -34,6 +35,7 @@ const PORTION: u64 = 8;
 
 pub(crate) struct SubmissionQueue {
     pub(crate) graphs: DriverGraphs,
+    pub(super) compiler: Arc<Compiler>,
     waiting: Mutex<Waiting>,
     /// Held by whoever launches. It changes places with the waiting steps, so that the second
     /// thread seldom frees: that would contend with the first for the heap's lock.
@@ -63,9 +65,16 @@ struct Waiting {
 }
 
 impl SubmissionQueue {
-    pub(crate) fn new(graphs: DriverGraphs) -> Self {
+    pub(crate) fn new(graphs: DriverGraphs, compiler: Arc<Compiler>) -> Self {
         let (waiting, turn, has_work, failure, is_told, bell) = Default::default();
-        Self { graphs, waiting, turn, has_work, failure, is_told, bell }
+        Self { graphs, compiler, waiting, turn, has_work, failure, is_told, bell }
+    }
+
+    /// Lets `work` use the stream and the libraries ahead of the waiting launches. It must keep off
+    /// their memory, and must not drain this queue.
+    pub(crate) fn overtake<T>(&self, work: impl FnOnce() -> T) -> T {
+        let _turn = self.turn.lock();
+        work()
     }
 
     /// Hands every waiting launch to the driver, or waits until the other thread has.
@@ -179,6 +188,7 @@ impl SubmissionQueue {
         let ((bell, rings), submissions) = (sync_channel(1), Arc::downgrade(self));
         let serve = move || {
             while let Some(submissions) = next_ring(&rings).and_then(|()| submissions.upgrade()) {
+                submissions.compiler.catch_up();
                 submissions.submit(true);
             }
         };
@@ -236,7 +246,7 @@ impl Context<'_> {
     pub(crate) fn defer<'b>(&self, step: Step, written: impl IntoIterator<Item = &'b Arc<Buffer>>) {
         // A new kernel waits for others to be compiled with.
         let is_portion = self.enqueue(step, 1, written).is_multiple_of(PORTION);
-        if is_portion && !self.caches.kernels.has_postponed() {
+        if is_portion && !self.device.compiler().has_postponed() {
             self.device.runtime.submissions.ring();
         }
     }
@@ -286,7 +296,8 @@ mod tests {
     #[test]
     fn a_panic_fails_its_launch_like_any_error() {
         let host = hal::open(hal::PlatformKind::Host, 0, None).unwrap().runtime;
-        let (submissions, grid) = (Gated::new(host).submissions, Grid { blocks: 1, threads: 1 });
+        let (submissions, grid) =
+            (Gated::new(host, None).submissions, Grid { blocks: 1, threads: 1 });
         let step = Step { callee: &Callee::Kernel(Arc::new(Panicking), grid), words: &[] };
         let ticket = submissions.push(step, "Sin", 1);
         assert_eq!(submissions.take_failure().unwrap_err().to_string(), "Sin: its launch panicked");

@@ -5,6 +5,7 @@ use std::ptr::{null, null_mut};
 
 use cudarc::driver::sys as driver;
 use cudarc::nvrtc::sys as nvrtc;
+use parking_lot::Mutex;
 
 use super::status::{Status, warn_on_drop};
 use super::stream::Stream;
@@ -42,7 +43,9 @@ impl Compiler {
         let flags = self.flags.iter().map(String::as_str).chain([last]);
         let flags = flags.map(c_string).collect::<Result<Vec<_>>>()?;
         let flags: Vec<_> = flags.iter().map(|flag| flag.as_ptr()).collect();
-        let mut raw = null_mut();
+        // As hiprtc does, so that a cold start here shows what one on `hip` can overlap.
+        static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+        let (_turn, mut raw) = (ONE_AT_A_TIME.lock(), null_mut());
         // SAFETY: the strings outlive the program, and it has no headers.
         unsafe {
             nvrtc::nvrtcCreateProgram(&mut raw, source.as_ptr(), file.as_ptr(), 0, null(), null())

@@ -35,7 +35,7 @@ impl Channel {
     ) -> Result<Self> {
         let opening = (Visit::begin(), planning());
         let runtime =
-            Gated::new(hal::open(device.properties().platform, device.index, None)?.runtime);
+            Gated::new(hal::open(device.properties().platform, device.index, None)?.runtime, None);
         drop(opening);
         // This also makes the GPU the thread's current one, which the library then takes.
         let headers = runtime.allocate((1 + size) * size_of::<Header>())?;

@@ -4,6 +4,7 @@
 //! since the capturing thread has the device's context.
 
 use std::any::Any;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,6 +14,7 @@ use crate::base::exit::Visit;
 use crate::hal::{
     DevicePtr, Event, Executable, Kernel, Language, Link, Properties, RawStream, Runtime,
 };
+use crate::runtime::compiler::Compiler;
 use crate::runtime::graphs::DriverGraphs;
 use crate::runtime::submission::SubmissionQueue;
 use crate::{Error, Result};
@@ -39,10 +41,15 @@ pub(crate) struct Gated {
 }
 
 impl Gated {
-    pub(crate) fn new(runtime: Arc<dyn Runtime>) -> Self {
+    pub(crate) fn new(runtime: Arc<dyn Runtime>, cache_dir: Option<&Path>) -> Self {
         let gate = Arc::<RwLock<()>>::default();
         let graphs = DriverGraphs::new(runtime.clone(), gate.clone());
-        Self { runtime, gate, submissions: Arc::new(SubmissionQueue::new(graphs)) }
+        let compiler = Compiler::new(runtime.clone(), cache_dir);
+        Self { runtime, gate, submissions: Arc::new(SubmissionQueue::new(graphs, compiler)) }
+    }
+
+    pub(crate) fn ungated(&self) -> Arc<dyn Runtime> {
+        self.runtime.clone()
     }
 
     /// Runs `call` outside any capture. Callers cannot starve one: it holds the context, and they

@@ -122,8 +122,10 @@ impl Context<'_> {
         self.note_variation(crate::Variation::Passing);
         let (_planning, pause) = (planning(), Pause(IS_PAUSED.replace(true)));
         self.join_capture();
-        // A library that plans uses the stream itself.
-        self.device.runtime.submissions.drain();
+        match self.overtakes_launches() {
+            true => self.device.runtime.submissions.ring(),
+            false => self.device.runtime.submissions.drain(),
+        }
         let was_deferring = std::mem::take(&mut self.is_deferring);
         let result = work(self);
         self.is_deferring = was_deferring;

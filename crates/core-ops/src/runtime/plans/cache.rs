@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use lru::LruCache;
 
-use super::{Detour, Planned};
-use crate::hal::{Convolution, Direction, Library, Problem};
+use super::{Detour, Planned, Watched};
+use crate::hal::{Convolution, Direction, Problem};
 
 /// Plans and refusals by problem. Device and settings, the rest of the key, are the owner's.
 pub(crate) struct PlanCache {
@@ -15,8 +15,7 @@ pub(crate) struct PlanCache {
     pub(crate) solvable: LruCache<(Convolution, Direction), bool, foldhash::fast::RandomState>,
     /// How often a known problem, or a type, has been given another route.
     pub(crate) revision: u64,
-    /// Shared only so that the context stays free to clear scratch memory while the library searches.
-    pub(crate) library: Arc<parking_lot::Mutex<Box<dyn Library>>>,
+    pub(crate) library: Watched,
 }
 
 #[derive(Clone)]
@@ -39,13 +38,8 @@ pub(crate) enum Entry {
 }
 
 impl PlanCache {
-    pub(crate) fn new(library: Box<dyn Library>, capacity: NonZeroUsize) -> Self {
-        Self {
-            entries: crate::lru(capacity),
-            solvable: crate::lru(capacity),
-            revision: 0,
-            library: Arc::new(library.into()),
-        }
+    pub(crate) fn new(library: Watched, capacity: NonZeroUsize) -> Self {
+        Self { entries: crate::lru(capacity), solvable: crate::lru(capacity), revision: 0, library }
     }
 
     /// The plan that runs a problem now, if one is known.

@@ -20,4 +20,4 @@ pub(crate) use formats::Formats;
 pub(crate) use ledger::{Ledger, end_pass};
 pub(crate) use planned::Planned;
 pub(crate) use store::DeviceStore;
-pub(crate) use watch::Watched;
+pub(crate) use watch::{SharedLibrary, Watched};

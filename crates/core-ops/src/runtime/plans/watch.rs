@@ -5,65 +5,68 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
+
 use crate::Result;
 use crate::hal::Choice;
 use crate::hal::{Candidate, Library, Plan, PlanOptions, Problem, Scratch, Support};
 use crate::runtime::memory::Allocator;
+use crate::runtime::submission::SubmissionQueue;
 
+pub(crate) type SharedLibrary = Arc<Mutex<Box<dyn Library>>>;
+
+/// A library that plans uses the stream itself, so no launch is made meanwhile.
+#[derive(Clone)]
 pub(crate) struct Watched {
-    pub(crate) library: Box<dyn Library>,
+    pub(crate) library: SharedLibrary,
+    pub(crate) submissions: Arc<SubmissionQueue>,
     pub(crate) allocator: Arc<Allocator>,
     pub(crate) long_search: Duration,
 }
 
 impl Watched {
-    fn watch<T>(
-        &mut self,
-        what: &str,
-        work: impl FnOnce(&mut dyn Library) -> Result<T>,
-    ) -> Result<T> {
-        let (library, warn) = (&mut *self.library, |line| log::warn!("{line}"));
-        let answer = report_if_long(what, self.long_search, warn, || work(library))?;
+    fn watch<T>(&self, what: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let answer = report_if_long(what, self.long_search, |line| log::warn!("{line}"), work)?;
         self.allocator.check_guards()?;
         Ok(answer)
     }
-}
 
-impl Library for Watched {
-    fn candidates(
-        &mut self,
+    pub(crate) fn candidates(
+        &self,
         problem: &Problem,
         options: &PlanOptions,
     ) -> Result<Support<Vec<Candidate>>> {
-        self.library.candidates(problem, options)
+        self.submissions.overtake(|| self.library.lock().candidates(problem, options))
     }
 
-    fn search(
-        &mut self,
+    pub(crate) fn search(
+        &self,
         problem: &Problem,
         options: &PlanOptions,
         scratch: &mut dyn Scratch,
     ) -> Result<Support<Vec<Candidate>>> {
+        // Its scratch memory comes from the pool.
+        self.submissions.drain();
         let what = format!("the {:?} search for {problem:?}", options.search);
-        self.watch(&what, |library| library.search(problem, options, scratch))
+        self.watch(&what, || self.library.lock().search(problem, options, scratch))
     }
 
-    fn build(
-        &mut self,
+    pub(crate) fn build(
+        &self,
         problem: &Problem,
         options: &PlanOptions,
         choice: Option<&Choice>,
         code: Option<&[u8]>,
     ) -> Result<Support<Box<dyn Plan>>> {
+        let build = || self.library.lock().build(problem, options, choice, code);
         if !matches!(problem, Problem::Convolution(..) | Problem::FusedConvolution(_)) {
-            return self.library.build(problem, options, choice, code);
+            return self.submissions.overtake(build);
         }
-        let what = format!("the compilation for {problem}");
-        self.watch(&what, |library| library.build(problem, options, choice, code))
+        self.watch(&format!("the compilation for {problem}"), || self.submissions.overtake(build))
     }
 
-    fn builder_source(&self) -> Option<&'static str> {
-        self.library.builder_source()
+    pub(crate) fn builder_source(&self) -> Option<&'static str> {
+        self.library.lock().builder_source()
     }
 }
 

@@ -53,7 +53,7 @@ impl Context<'_> {
     }
 
     pub(super) fn candidates(&mut self, problem: &Problem) -> Result<Support<Vec<Candidate>>> {
-        self.caches.plans.library.lock().candidates(problem, &self.device.options)
+        self.caches.plans.library.candidates(problem, &self.device.options)
     }
 
     fn restore(&mut self, problem: &Problem) -> Result<Option<Arc<Planned>>> {
@@ -124,7 +124,7 @@ impl Context<'_> {
             self.note_drop(problem, choice);
             return Ok(Support::No(DISAGREED.to_owned()));
         }
-        let library = &mut *self.caches.plans.library.lock();
+        let library = &self.caches.plans.library;
         let source = choice.zip(library.builder_source());
         let code = source.and_then(|(choice, it)| device.store.lock().code(&text, choice, it));
         let plan = match library.build(problem, &device.options, choice, code.as_deref())? {
@@ -164,8 +164,8 @@ impl Context<'_> {
             needs_check,
             planned.traits.needs_trial || (self.tests_library() && choice.is_some()),
         ) {
-            (true, _) => self.as_trial(|cx| verify::check(cx, &planned)),
-            (false, true) => self.as_trial(|cx| verify::try_out(cx, &planned)),
+            (true, _) => self.on_scratch(|cx| verify::check(cx, &planned)),
+            (false, true) => self.on_scratch(|cx| verify::try_out(cx, &planned)),
             (false, false) => Ok(Support::Yes(None)),
         };
         match outcome {
@@ -206,6 +206,24 @@ impl Context<'_> {
         ];
         planned.reason = facts.into_iter().flatten().collect::<Vec<_>>().join("; ");
         Ok(Support::Yes(planned))
+    }
+
+    /// Holds a trial that reads no live data. It does not wait for launches whose kernels are still
+    /// being compiled, unless there is no memory to spare for that.
+    fn on_scratch<T>(&mut self, trial: impl Fn(&mut Context) -> Result<T>) -> Result<T> {
+        if self.overtakes_launches() {
+            let outrider = self.outrider()?;
+            let outcome = self.device.runtime.submissions.overtake(|| {
+                let cx = &mut outrider.context(Arc::default());
+                let outcome = cx.uncaptured(|cx| cx.as_trial(&trial));
+                self.caches.stats.add_trials(&cx.caches.stats.take_trials());
+                outrider.allocator().release_cache().and(outcome)
+            });
+            if !matches!(outcome, Err(Error::OutOfMemory { .. })) {
+                return outcome;
+            }
+        }
+        self.as_trial(trial)
     }
 
     fn is_checked(&self, problem: &Problem) -> bool {

@@ -81,7 +81,7 @@ impl Context<'_> {
     fn find(&mut self, problem: &Problem) -> Result<Vec<Candidate>> {
         let (options, library) = (&self.device.options, self.caches.plans.library.clone());
         let mut scratch = Loans { cx: self, tensors: Vec::new() };
-        let found = library.lock().search(problem, options, &mut scratch)?;
+        let found = library.search(problem, options, &mut scratch)?;
         Ok(match found {
             Support::Yes(candidates) => candidates,
             Support::No(reason) => {

@@ -207,9 +207,7 @@ impl Judge {
     }
 
     fn verdict(self, cx: &mut Context) -> Result<Verdict> {
-        let mut bytes = [0; 4];
-        cx.device.fetch(&self.flag, &mut bytes)?;
-        Ok(if bytes == [0; 4] { Verdict::Agrees } else { Verdict::Disagrees })
+        Ok(if cx.device.is_raised(&self.flag)? { Verdict::Disagrees } else { Verdict::Agrees })
     }
 }
 
