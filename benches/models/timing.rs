@@ -13,6 +13,9 @@ pub const ROUNDS: usize = 7;
 const WARM_UP_STEPS: usize = 7;
 /// A problem that takes microseconds in a slow step earns its search only after minutes.
 const LONGEST_TUNING: Duration = Duration::from_secs(45);
+/// The last search discards the launch templates, and all their graphs take about 80 steps to come.
+const GRAPH_STEPS: usize = 120;
+const LONGEST_GRAPHS: Duration = Duration::from_secs(2);
 
 pub type Case<'m> = (&'m Model, (Task, usize), DType);
 
@@ -56,8 +59,9 @@ impl Settled {
             run(steps);
         }
         let settle_s = start.elapsed().as_secs_f64();
-        // The last search has discarded the launch templates, and their graphs come later still.
-        (0..ROUNDS).for_each(|_| _ = run(steps));
+        let settled = Instant::now();
+        let rounds = 0..GRAPH_STEPS.div_ceil(steps);
+        rounds.take_while(|_| settled.elapsed() < LONGEST_GRAPHS).for_each(|_| _ = run(steps));
         Self { device, handle, workload, steps, first_s, untuned_ms, settle_s }
     }
 

@@ -124,7 +124,8 @@ fn a_time_step_takes_six_products_two_kernels_for_its_cell_and_few_other_launche
         let launches = launches_per_step(precision, build);
         let [products, cells, all] = launches.map(|it| it.map(|it| it / directions));
         assert!(products[0] == 2.0 && (products[1] - 4.0).abs() < 0.25, "{launches:?}");
-        assert_eq!(cells, [1.0; 2], "{launches:?}");
+        // Autodiff may spread out the gradient of a sequence's first step.
+        assert!(cells[0] == 1.0 && (1.0..1.1).contains(&cells[1]), "{launches:?}");
         assert!(all[0] <= most[0] && all[1] <= most[1], "{launches:?}");
     }
 }

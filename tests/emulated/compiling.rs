@@ -1,5 +1,6 @@
 //! How kernels are compiled, and that other threads go on meanwhile.
 
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread;
@@ -41,22 +42,27 @@ impl log::Log for Trap {
     fn flush(&self) {}
 }
 
+/// Gives what hears of the catch, and what lets the thread go.
+fn trap(line: &'static str) -> (Receiver<()>, Sender<()>) {
+    _ = log::set_logger(&TRAP);
+    log::set_max_level(log::LevelFilter::Debug);
+    let ((caught, hears), (release, waits)) = (channel(), channel());
+    *TRAP.0.lock().unwrap() = Some((line, caught, waits));
+    (hears, release)
+}
+
 #[test]
 fn neither_a_new_kernel_nor_a_new_plan_holds_up_another_thread() {
     if !is_child() {
         return drop(rerun_cold(&[]));
     }
-    log::set_logger(&TRAP).unwrap();
-    log::set_max_level(log::LevelFilter::Debug);
     let familiar = || agree(|it| read![it.float([24], F32).tanh(), it.float([5], F32).exp()]);
     familiar();
     type Novel = fn(&mut Source) -> Tensor<4>;
     let cases: [(&str, Novel); 2] =
         [("compiling", |it| it.float([1, 2, 3, 4], F32).cos()), ("planned", |it| CONV.of(it))];
     for (line, novel) in cases {
-        let ((caught, hears), (release, waits), (share, shared)) =
-            (channel(), channel(), channel());
-        *TRAP.0.lock().unwrap() = Some((line, caught, waits));
+        let ((hears, release), (share, shared)) = (trap(line), channel());
         thread::scope(|scope| {
             let stalled = scope.spawn(move || {
                 let result = novel(&mut Source::new(miopen()));
@@ -74,17 +80,41 @@ fn neither_a_new_kernel_nor_a_new_plan_holds_up_another_thread() {
 }
 
 /// Enough reductions for batches that run by themselves, each with a kernel of its own at first.
-fn many_kernels(source: &mut Source) -> Vec<TensorData> {
+fn many_kernels(source: &mut Source) -> Vec<Tensor<2>> {
     let maps = [Tensor::sin, Tensor::cos, Tensor::tanh, Tensor::abs, Tensor::atan];
     let turns = maps.into_iter().cycle().take(400);
-    read![turns.fold(source.float([3, 70], F32), |x, map| map(x.clone()).mean_dim(1) * 0.01 + x)]
+    let (flat, deep) = (source.float([6, 70], F32), source.float([2, 3, 70], F32));
+    // These two differ only in their axes, which are no part of a kernel's text.
+    let means = (flat.clone().exp().mean_dim(1), deep.exp().mean_dim(2).flatten(0, 1));
+    vec![turns.fold(flat, |x, map| map(x.clone()).mean_dim(1) * 0.01 + x), means.0, means.1]
+}
+
+fn read_many_kernels(source: &mut Source) -> Vec<TensorData> {
+    many_kernels(source).into_iter().map(Tensor::into_data).collect()
+}
+
+fn cached_files(cache: &Path) -> impl Iterator<Item = PathBuf> {
+    cache.join("kernels").read_dir().unwrap().map(|it| it.unwrap().path())
+}
+
+#[test]
+fn an_exit_waits_for_the_compiler() {
+    if is_child() {
+        let (hears, release) = trap("compiling one program");
+        std::mem::forget(many_kernels(&mut Source::new(miopen())));
+        hears.recv().unwrap();
+        return release.send(()).unwrap();
+    }
+    let cache = tempfile::tempdir().unwrap();
+    rerun(&[("BURN_MIOPEN_CACHE_DIR", cache.path().to_str().unwrap())]);
+    assert!(cached_files(cache.path()).any(|it| it.extension().is_some_and(|it| it == "bin")));
 }
 
 #[test]
 fn new_kernels_share_a_program_and_each_is_stored() {
     if is_child() {
         let device = private(|_| {});
-        agree_on(&device, many_kernels);
+        agree_on(&device, read_many_kernels);
         let counted = stats(&device);
         assert!(counted.fallbacks.is_empty(), "{counted}");
         return println!("compiled: {}", counted.kernels_compiled > 0);
@@ -92,8 +122,7 @@ fn new_kernels_share_a_program_and_each_is_stored() {
     let cache = tempfile::tempdir().unwrap();
     let variables = [("BURN_MIOPEN_CACHE_DIR", cache.path().to_str().unwrap())];
     assert!(rerun(&variables).contains("compiled: true"));
-    let files = cache.path().join("kernels").read_dir().unwrap().map(|it| it.unwrap().path());
-    let sources = files.filter_map(|it| std::fs::read_to_string(it).ok());
+    let sources = cached_files(cache.path()).filter_map(|it| std::fs::read_to_string(it).ok());
     let most = sources.map(|it| it.matches("\nENTRY(").count()).max().unwrap();
     assert!(most >= 5, "{most}");
     assert!(rerun(&variables).contains("compiled: false"));
@@ -109,13 +138,10 @@ fn a_plan_is_checked_while_earlier_launches_wait_for_their_kernels() {
         // Each result is dropped for the next, so that the waiting launches share freed memory.
         let shift = |x: Tensor<4>, _| x.clone() + x.mean_dim(3).sin() * 0.01;
         let options = ConvOptions::new([1; 2], [0; 2], [1; 2], 1);
-        let y = conv2d((0..40).fold(x, shift), weight, None, options);
+        let y = conv2d((0..40).fold(x.clone() - x.max_dim(2), shift), weight, None, options);
         (0..200).fold(y, shift)
     };
-    log::set_logger(&TRAP).unwrap();
-    log::set_max_level(log::LevelFilter::Debug);
-    let ((caught, hears), (release, waits)) = (channel(), channel());
-    *TRAP.0.lock().unwrap() = Some(("compiling", caught, waits));
+    let (hears, release) = trap("compiling one program");
     let device = private(|_| {});
     let result = program(&mut Source::new(device.clone()));
     hears.recv().unwrap();
@@ -131,7 +157,7 @@ fn kernels_whose_program_fails_are_compiled_one_by_one() {
         return drop(rerun_cold(&[("BURN_MIOPEN_EMULATOR_FAIL_COMPILE", "1")]));
     }
     let device = private(|_| {});
-    agree_on(&device, many_kernels);
+    agree_on(&device, read_many_kernels);
     agree_on(&device, |source| {
         read![(0..400).fold(source.float([3, 70], F32), |x, _| x.clone().max_dim(1) * 0.001 + x)]
     });

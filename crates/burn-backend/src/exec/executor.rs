@@ -38,6 +38,7 @@ struct Tenancy(MiopenDevice, &'static Queue);
 impl Drop for Tenancy {
     fn drop(&mut self) {
         self.0.executor().discard_capture(self.1);
+        self.0.executor().device.prepare_for_exit();
         self.1.script.end();
         self.1.set_orphaned(true);
         self.0.executor().tenants.fetch_sub(1, Ordering::Relaxed);

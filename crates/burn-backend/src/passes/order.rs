@@ -15,6 +15,9 @@ const ENOUGH_TO_SHARE: usize = 96;
 /// The steps that may wait for the sake of later ones. Without a limit, a loop might never start.
 const MOST_HELD_BACK: usize = 64;
 
+/// The greatest age of a small kernel that waits with its reader. Each keeps its inputs alive.
+const OLDEST_OPEN: u16 = 80;
+
 /// `recorded` is the graph before any rewrite, with what is needed marked.
 pub(super) fn schedule(
     recorded: &Graph,
@@ -197,7 +200,7 @@ fn park(graph: &Graph, steps: Vec<Step>, open: &[Step]) -> (Vec<Step>, Vec<Step>
                 if can_wait
                     && writes
                         .iter()
-                        .all(|&id| graph.is_fold(id) || graph[id].usage.age <= 2 * WINDOW) =>
+                        .all(|&id| graph.is_fold(id) || graph[id].usage.age <= OLDEST_OPEN) =>
             {
                 Turn::Open
             }

@@ -17,6 +17,7 @@ const MOST_REGISTRATIONS: usize = 1024;
 
 static IS_EXITING: AtomicBool = AtomicBool::new(false);
 static VISITORS: AtomicUsize = AtomicUsize::new(0);
+static COMPILATIONS: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
     static DEPTH: Cell<usize> = const { Cell::new(0) };
@@ -49,6 +50,26 @@ impl Drop for Visit {
     }
 }
 
+/// A visit to the compiler, which an exit waits for however long it takes.
+pub(crate) struct Compilation {
+    _visit: Visit,
+}
+
+impl Compilation {
+    pub(crate) fn begin() -> Self {
+        let _visit = Visit::begin();
+        COMPILATIONS.fetch_add(1, SeqCst);
+        Self { _visit }
+    }
+}
+
+impl Drop for Compilation {
+    fn drop(&mut self) {
+        precede_destructors();
+        COMPILATIONS.fetch_sub(1, SeqCst);
+    }
+}
+
 /// Puts the handler ahead of the destructors so far. The last one registered runs first, and a
 /// library makes static objects as it meets new kinds of work, so this is called again and again.
 pub(crate) fn precede_destructors() {
@@ -65,8 +86,11 @@ extern "C" fn wait_for_visitors() {
     }
     // This thread stays inside a visit, so later handlers can still use a device.
     let own = usize::from(DEPTH.replace(DEPTH.get() + 1) > 0);
-    let start = Instant::now();
+    let mut start = Instant::now();
     while VISITORS.load(SeqCst) > own && start.elapsed() < PATIENCE {
+        if COMPILATIONS.load(SeqCst) > 0 {
+            start = Instant::now();
+        }
         thread::sleep(Duration::from_millis(1));
     }
 }

@@ -12,7 +12,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 
 use crate::Result;
-use crate::base::exit::Visit;
+use crate::base::exit::Compilation;
 use crate::codegen::amalgamate;
 use crate::hal::{Grid, Kernel, Language, Runtime};
 use crate::store::Folder;
@@ -88,11 +88,16 @@ impl Compiler {
         Ok(image)
     }
 
-    pub(super) fn postpone(self: &Arc<Self>, unit: Unit) -> Arc<dyn Kernel> {
-        let source = Arc::new(Postponed { unit, image: OnceLock::new() });
-        self.postponed.lock().push(source.clone());
-        let (compiler, source) = (self.clone(), Some(source).into());
-        Arc::new(LazyKernel { compiler, source, loaded: OnceLock::new() })
+    /// Also says whether it is new. Two signatures may have one text, which a program can have only once.
+    pub(super) fn postpone(self: &Arc<Self>, unit: Unit) -> (Arc<dyn Kernel>, bool) {
+        let postponed = &mut *self.postponed.lock();
+        let known = postponed.iter().position(|it| it.unit.stem == unit.stem);
+        let source = match known {
+            Some(at) => &postponed[at],
+            None => postponed.push_mut(Arc::new(Postponed { unit, image: OnceLock::new() })),
+        };
+        let (compiler, source) = (self.clone(), Some(source.clone()).into());
+        (Arc::new(LazyKernel { compiler, source, loaded: OnceLock::new() }), known.is_none())
     }
 
     pub(crate) fn has_postponed(&self) -> bool {
@@ -106,8 +111,11 @@ impl Compiler {
     /// Returns once no kernel is postponed. One that fails here is compiled again by its launch,
     /// which then gets an error of its own.
     pub(super) fn catch_up(&self) {
-        while self.has_postponed() {
-            let (_visit, _turn) = (Visit::begin(), self.turn.lock());
+        if !self.has_postponed() {
+            return;
+        }
+        let (_visit, _turn) = (Compilation::begin(), self.turn.lock());
+        loop {
             let parts =
                 Vec::from_iter(self.postponed.lock().iter().take(MOST_IN_A_PROGRAM).cloned());
             let compiled = match &parts[..] {
@@ -117,14 +125,14 @@ impl Compiler {
             };
             match compiled.map(Arc::<[u8]>::from) {
                 Ok(image) => parts.iter().for_each(|it| _ = it.image.set(image.clone())),
-                Err(error) => log::debug!("postponed kernels did not compile: {error}"),
+                Err(error) => log::warn!("a compilation is tried again, since {error}"),
             }
             self.postponed.lock().drain(..parts.len());
         }
     }
 
     fn compile_together(&self, parts: &[Arc<Postponed>]) -> Result<Vec<u8>> {
-        log::debug!("compiling {} kernels in one program", parts.len());
+        log::debug!("compiling one program of {} kernels", parts.len());
         let text = amalgamate(parts.iter().map(|it| it.unit.text.as_str()));
         let compiled = self.runtime.compile("program", &text, Language::Minimal);
         let image = compiled.inspect_err(|_| self.has_failed_together.store(true, Relaxed))?;

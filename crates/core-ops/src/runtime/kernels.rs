@@ -6,10 +6,11 @@ use std::sync::Arc;
 use lru::LruCache;
 
 use super::compiler::Unit;
+use crate::base::exit;
 use crate::codegen::Source;
 use crate::codegen::signature::Signature;
-use crate::hal::Kernel;
-use crate::{Context, Result, Track};
+use crate::hal::{Kernel, Search};
+use crate::{Context, Device, Result, Track};
 
 const CAPACITY: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 
@@ -30,6 +31,15 @@ impl KernelCache {
     }
 }
 
+impl Device {
+    /// A thread that ends calls this, since the process may end with it while kernels are compiled.
+    pub fn prepare_for_exit(&self) {
+        if self.compiler().has_postponed() {
+            exit::precede_destructors();
+        }
+    }
+}
+
 impl Context<'_> {
     pub(crate) fn kernel(
         &mut self,
@@ -44,8 +54,9 @@ impl Context<'_> {
         let unit = compiler.generated(source.name, body);
         let kernel = match compiler.stored(&unit) {
             None if self.may_postpone_compiling() => {
-                self.caches.stats.kernels_compiled += 1;
-                compiler.postpone(unit)
+                let (kernel, is_new) = compiler.postpone(unit);
+                self.caches.stats.kernels_compiled += u64::from(is_new);
+                kernel
             }
             stored => self.load(&unit, stored)?,
         };
@@ -68,9 +79,12 @@ impl Context<'_> {
         Ok((code, kernel))
     }
 
-    /// Whether planning goes on while the launch thread compiles. A user's engine may do anything.
+    /// Whether planning goes on while the launch thread compiles. A user's engine may do anything,
+    /// and a search needs the pool's memory.
     pub(crate) fn overtakes_launches(&self) -> bool {
-        self.device.compiler().has_postponed() && self.device.settings().engines.is_empty()
+        self.device.compiler().has_postponed()
+            && self.device.settings().engines.is_empty()
+            && matches!(self.device.options.search, Search::Auto | Search::Immediate)
     }
 
     /// Other threads would have to wait behind a launch that compiles.

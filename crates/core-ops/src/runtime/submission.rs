@@ -1,7 +1,7 @@
 //! Launches that a second thread hands to the driver, while the first goes on with the model.
 //!
 //! Every choice, from memory to kernel, is made before a launch gets here. Whatever else uses the
-//! stream first drains the queue itself, so the order is as without it.
+//! stream on live data first drains the queue itself, so the order is as without it.
 //!
 //! A failed launch takes the rest of the submission queue with it. Whatever those launches were to write is
 //! poisoned: using or reading it gives the failure. The device then makes each launch at once.
@@ -10,7 +10,7 @@ use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::sync::mpsc::{Receiver, SyncSender, TrySendError, sync_channel};
 use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -175,12 +175,11 @@ impl SubmissionQueue {
         if !self.has_work.load(Acquire) {
             return;
         }
-        match self.bell.get_or_init(|| self.start()) {
-            // A bell that is still ringing serves as well.
-            Some(bell) if self.waiting.lock().list.steps.len() <= MOST_WAITING => {
-                _ = bell.try_send(())
-            }
-            _ => self.drain(),
+        let has_room = self.waiting.lock().list.steps.len() <= MOST_WAITING;
+        let bell = self.bell.get_or_init(|| self.start()).as_ref().filter(|_| has_room);
+        // A bell that is still ringing serves as well.
+        if bell.is_none_or(|it| it.try_send(()) == Err(TrySendError::Disconnected(()))) {
+            self.drain();
         }
     }
 

@@ -215,7 +215,7 @@ impl Context<'_> {
             let outrider = self.outrider()?;
             let outcome = self.device.runtime.submissions.overtake(|| {
                 let cx = &mut outrider.context(Arc::default());
-                let outcome = cx.uncaptured(|cx| cx.as_trial(&trial));
+                let outcome = cx.as_trial(&trial);
                 self.caches.stats.add_trials(&cx.caches.stats.take_trials());
                 outrider.allocator().release_cache().and(outcome)
             });
