@@ -144,10 +144,12 @@ pub fn work(release: Release, arch: &str, kernels: &[PathBuf]) -> Result<()> {
     let mut failures = 0;
     for path in kernels {
         let source = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-        let is_users =
-            path.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b"user-"));
-        match hiprtc.compile(source, arch, is_users).and_then(|code| hiprtc::scratch_bytes(&code)) {
+        let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+        let compiled = hiprtc.compile(source, arch, name.starts_with(b"user-"));
+        match compiled.and_then(|code| hiprtc::scratch_bytes(&code)) {
             Ok(0) => {}
+            // Chance decides which kernels share a program, and each has a file of its own.
+            Ok(_) if name.starts_with(b"program-") => {}
             Ok(bytes) => {
                 eprintln!("{arch}: {} uses {bytes} bytes of scratch memory", path.display());
                 failures += 1;

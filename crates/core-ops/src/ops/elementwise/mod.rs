@@ -166,12 +166,13 @@ pub fn run_into(
 /// The neighbours that a thread takes, so that it moves 16 bytes of the narrowest float type.
 pub(super) fn lanes<'t>(cx: &Context, operands: impl Iterator<Item = &'t Tensor> + Clone) -> usize {
     /// Of a thread's operands. More would spill its registers, as a recurrent cell of mixed types does.
-    const MOST_BYTES: usize = 512;
+    const MOST_BYTES: usize = 384;
     if cx.threads_per_block() == 1 {
         return HOST_LANES;
     }
-    let (lanes, bytes) = (vector_lanes(operands.clone()), operands.map(|it| it.dtype().size()));
-    if lanes > 4 && lanes * bytes.sum::<usize>() > MOST_BYTES { lanes / 2 } else { lanes }
+    let bytes: usize = operands.clone().map(|it| it.dtype().size()).sum();
+    let most = vector_lanes(operands);
+    [8, 4].into_iter().find(|&lanes| lanes <= most && lanes * bytes <= MOST_BYTES).unwrap_or(2)
 }
 
 pub(crate) fn vector_lanes<'t>(mut operands: impl Iterator<Item = &'t Tensor>) -> usize {
