@@ -38,13 +38,12 @@ fn trajectory(start: &Model, device: &Device) -> (Vec<f64>, TensorData) {
     (losses.into_iter().map(|loss| loss.into_scalar()).collect(), logits.into_data())
 }
 
-#[test]
-fn training_follows_flex_from_the_same_weights() {
-    let (flex, device) = (Device::flex(), private(crate::harness::untuned));
+fn assert_follows_flex(device: &Device) {
+    let flex = Device::flex();
     flex.seed(1);
     let start = Model::new(&flex);
     let (expected, expected_logits) = trajectory(&start, &flex);
-    let (losses, logits) = trajectory(&start, &device);
+    let (losses, logits) = trajectory(&start, device);
     let pairs = losses.iter().copied().zip(expected.iter().copied());
     assert!(
         expected[0] != expected[2]
@@ -58,7 +57,17 @@ fn training_follows_flex_from_the_same_weights() {
         pairs.into_iter().all(|(got, want)| (got - want).abs() < 2e-2),
         "{logits}, Flex {expected_logits}"
     );
+}
 
+#[test]
+fn default_settings_give_the_losses_of_flex_from_the_same_weights() {
+    assert_follows_flex(&miopen());
+}
+
+#[test]
+fn training_runs_on_the_vendor_and_follows_flex() {
+    let device = private(untuned);
+    assert_follows_flex(&device);
     let stats = burn_miopen::stats(&device);
     let calls = &stats.vendor_calls;
     assert!(calls.matmul >= 20, "{stats}");
