@@ -242,3 +242,53 @@ fn an_infinite_gradient_of_output_padding_reaches_no_tap() {
     let gradients = (conv_transpose2d(x, weight.clone(), None, options) * grad).sum().backward();
     assert_eq!(numbers(&weight.grad(&gradients).unwrap().into_data()), [5.0, 11.0]);
 }
+
+/// Padding is multiplied in a convolution and in its weight's gradient, and has no part in the data's.
+#[test]
+fn an_infinite_weight_or_gradient_meets_padding_alike_on_every_route() {
+    // Channels, groups, side, taps, stride and padding. In the last, only one tap lands.
+    let layers = [
+        [16, 1, 6, 3, 1, 1],
+        [16, 1, 7, 3, 2, 1],
+        [16, 1, 6, 1, 2, 0],
+        [8, 8, 6, 3, 1, 1],
+        [8, 8, 9, 5, 2, 2],
+        [16, 1, 1, 3, 1, 1],
+    ];
+    let [vendor, kernels] = routes();
+    for [channels, groups, side, taps, stride, padding] in layers {
+        let devices = if groups > 1 { &[&vendor, &kernels][..] } else { &[&vendor] };
+        for (dtype, in_weight) in
+            [(DType::F32, true), (DType::F32, false), (DType::BF16, true), (DType::BF16, false)]
+        {
+            println!(
+                "{:?}, {dtype:?}, {in_weight}",
+                [channels, groups, side, taps, stride, padding]
+            );
+            let case = |source: &mut Source| {
+                source.device = source.device.clone().autodiff();
+                let options = ConvOptions::new([stride; 2], [padding; 2], [1; 2], groups);
+                let positions = (side + 2 * padding - taps) / stride + 1;
+                let x = source.float([2, channels, side, side], dtype).require_grad();
+                let mut weight = source.float([channels, channels / groups, taps, taps], dtype);
+                let mut grad = source.float([2, channels, positions, positions], dtype);
+                match in_weight {
+                    true => weight = with_one(weight, [3, 0, 0, taps - 1], f32::INFINITY),
+                    false => grad = with_one(grad, [1, 3, positions - 1, 0], f32::NEG_INFINITY),
+                }
+                let (weight, bias) =
+                    (weight.detach().require_grad(), source.float([channels], dtype));
+                let fused = relu(conv2d(
+                    x.clone().detach(),
+                    weight.clone().detach(),
+                    Some(bias),
+                    options.clone(),
+                ));
+                let y = conv2d(x.clone(), weight.clone(), None, options);
+                let gradients = (y.clone() * grad).sum().backward();
+                read![fused, y, x.grad(&gradients).unwrap(), weight.grad(&gradients).unwrap()]
+            };
+            devices.iter().for_each(|device| agree_with_f64(device, case));
+        }
+    }
+}

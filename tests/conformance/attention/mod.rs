@@ -1,6 +1,7 @@
 //! Scaled dot-product attention.
 
 mod cache;
+mod hidden;
 mod layers;
 mod training;
 mod whole;

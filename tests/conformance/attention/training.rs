@@ -156,6 +156,6 @@ fn one_query_reads_a_long_cache_in_place_and_in_parts() {
         let (query, mask) = (source.float([1, 4, 1, 64], DType::F16), source.mask([1, 4, 1, 650]));
         read![attention(query, key, value, Some(mask), None, CAUSAL)]
     });
-    // The mask's summary, the parts, and their join.
-    assert_eq!(stats(&device).launches, 3);
+    // The mask's summary, the parts, their join, and the look at hidden values.
+    assert_eq!(stats(&device).launches, 4);
 }

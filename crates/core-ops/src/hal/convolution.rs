@@ -26,6 +26,11 @@ pub struct Geometry {
 }
 
 impl Geometry {
+    /// Whether a window can start before the input.
+    pub(crate) fn is_padded(&self) -> bool {
+        self.padding.iter().any(|&it| it > 0)
+    }
+
     /// With `padding` on both sides of each axis. The shapes give the number of groups.
     pub fn new(
         input: &[usize],

@@ -140,6 +140,9 @@ pub struct Traits {
     pub clamps_overflow: bool,
     /// Whether a convolution makes NaN of results near a non-finite operand, whose sums do not have it.
     pub spreads_non_finite: bool,
+    /// Whether a convolution or its weight gradient is known to multiply padding, or a data gradient
+    /// to have terms only where a tap lands. That decides where a non-finite factor gives NaN.
+    pub has_exact_edges: bool,
     /// Whether an inference norm takes the root of the magnitude of a negative variance.
     pub ignores_variance_sign: bool,
     /// Whether a norm's gradient makes NaN of an infinite scale.

@@ -125,8 +125,14 @@ pub(crate) fn check_of(problem: &Problem, choice: Option<&Choice>) -> String {
         }
     }
     let algorithm = choice.map_or("the plan".to_owned(), Choice::algorithm);
-    // A verdict that an earlier release reached on finite data alone does not count for these.
+    // A verdict that an earlier release reached without such data does not count for these.
     let data = match problem {
+        Problem::Convolution(conv, Direction::Forward | Direction::BackwardWeight)
+        | Problem::FusedConvolution(FusedConvolution { convolution: conv, .. })
+            if conv.is_padded() =>
+        {
+            " with non-finite values at padding"
+        }
         Problem::Convolution(..) | Problem::BatchNorm(..) | Problem::Matmul(_) => "",
         _ => " with non-finite values",
     };

@@ -23,6 +23,7 @@
 #define INFINITE f32_from_bits(0x7f800000u)
 #define NOT_A_NUMBER f32_from_bits(0x7fc00000u)
 #define IS_NAN(x) ((x) != (x))
+#define IS_FINITE(x) (MATH(fabs, x) < INFINITE)
 
 DEVICE f32 decode_bf16(bf16 half) { return f32_from_bits((u32)half << 16); }
 

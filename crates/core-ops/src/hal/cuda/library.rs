@@ -40,7 +40,8 @@ impl CudaLibrary {
         Ok(match problem {
             Problem::Convolution(..) | Problem::FusedConvolution(_) => {
                 let choice = choice.ok_or_else(|| Failure::Refused("no engine is named".into()))?;
-                let plan = cudnn::build_engine(self.graph(problem)?, options, choice, code);
+                let plan =
+                    cudnn::build_engine(problem, self.graph(problem)?, options, choice, code);
                 Box::new(plan.map_err(Failure::into_refusal)?)
             }
             Problem::BatchNorm(norm, mode) => {

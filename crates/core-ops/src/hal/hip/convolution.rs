@@ -141,6 +141,11 @@ impl<'a> Solvers<'a> {
                 solution.algorithm(),
                 Algorithm::WINOGRAD | Algorithm::FFT
             ),
+            // Only a direct solver tests each tap. The GEMM solvers scatter a data gradient.
+            has_exact_edges: match self.direction {
+                Direction::BackwardData => is_gemm,
+                _ => solution.algorithm() != Algorithm::DIRECT,
+            },
             ..Traits::default()
         };
         let planner = Planner { traits, choice: choice_of(&solution), ..planner };

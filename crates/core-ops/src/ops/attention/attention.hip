@@ -60,7 +60,7 @@ KERNEL {
       if (OWNED(&walk) < a->lines && walk.column == 0 && PLACE_IN_TILE(0) == 0) {
         f32 *statistics = a->statistics + 2 * (walk.part * a->part_lines + line_number(a, walk.at, OWNED(&walk)));
         statistics[0] = most[tile][line];
-        statistics[1] = whole == 0 ? 0 : 1 / whole;
+        statistics[1] = whole == 0 ? a->without_keys : 1 / whole;
       }
     }
     STORE_CHUNK(&walk, output, walk.part * a->part_lines * a->width, a->width, sums, factor[tile][line])

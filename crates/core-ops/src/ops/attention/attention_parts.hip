@@ -27,10 +27,10 @@ KERNEL {
     REDUCE_THREADS(f32, total, PLUS, 1, TEAM);
     REDUCE_THREADS(f32, sum, PLUS, 1, TEAM);
     if (THREAD_INDEX % TEAM != 0) continue;
-    STORE(output, query_row(a, a->output_stride, at, line) + column, total == 0 ? a->without_keys : sum / total);
+    STORE(output, query_row(a, a->output_stride, at, line) + column, total == 0 ? sum * a->without_keys : sum / total);
     if (column == 0) {
       a->statistics[2 * number] = most;
-      a->statistics[2 * number + 1] = total == 0 ? 0 : 1 / total;
+      a->statistics[2 * number + 1] = total == 0 ? a->without_keys : 1 / total;
     }
   }
 }

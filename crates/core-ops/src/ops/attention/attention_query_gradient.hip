@@ -25,7 +25,8 @@ KERNEL {
 #endif
       ALONG_LINE(projection, PLUS)
       const idx number = line_number(a, walk.at, REAL_OWNED(&walk));
-      const f32 most = a->statistics[2 * number], exponent = MATH(log, a->statistics[2 * number + 1]) * 1.44269504f;
+      // Weights of NaN become zero, which keeps a hidden score's gradient zero. The projection is NaN too.
+      const f32 most = a->statistics[2 * number], exponent = MATH(log, GREATER(a->statistics[2 * number + 1], 0.0f)) * 1.44269504f;
       const Digest digest = {FINITE_MOST(most), exponent, projection, (f32)FILL_COUNTS(most)};
       lines[tile][line] = digest;
       if (OWNED(&walk) < a->lines && walk.column == 0 && PLACE_IN_TILE(0) == 0) ((Digest *)a->digests)[number] = digest;

@@ -109,11 +109,12 @@ impl Attention<'_> {
         launch.operand("output_grad", output_grad).input("digests", &digests);
         launch.result("key_grad", &grads[1]).result("value_grad", &grads[2]);
         self.queue(cx, launch, &grid)?;
+        self.spread_hidden_in_gradients(cx, [output_grad, statistics], &grads)?;
         Ok(grads)
     }
 
     /// The heads of keys in all samples, the lines of each, and its keys.
-    fn counts(&self) -> [usize; 3] {
+    pub(super) fn counts(&self) -> [usize; 3] {
         let ([batch, heads, queries, _], [_, key_heads, keys, _]) =
             (extents(self.query), extents(self.key));
         [batch * key_heads, heads / key_heads * queries, keys]
@@ -197,16 +198,8 @@ impl Attention<'_> {
             launch.operand("summary", &summary);
         }
 
-        let (queries, keys, fill) =
-            (self.query.shape()[2] as isize, self.key.shape()[2] as isize, scoring.fill.get());
-        let most = f64::from(f32::MAX);
-        launch.offset("lead", if scoring.is_causal { keys - queries } else { keys });
-        launch.constant("HAS_FINITE_FILL", !self.masks.is_empty() && fill.is_finite());
-        launch.number(
-            "fill",
-            single(if fill.is_finite() { (fill / self.unit()).clamp(-most, most) } else { fill }),
-        );
-        launch.constant("SCALES_FIRST", self.scales_first()).number("gain", single(self.gain()));
+        self.bind_hiding(&mut launch);
+        launch.constant("SCALES_FIRST", self.scales_first());
         launch
             .number("scale", single(scoring.scale.get()))
             .constant("CAPPED", scoring.softcap.is_some());
@@ -224,12 +217,34 @@ impl Attention<'_> {
         Ok(launch)
     }
 
-    fn bind_lines(&self, launch: &mut Launch) {
+    pub(super) fn bind_lines(&self, launch: &mut Launch) {
         let ([_, heads, _, depth], [_, key_heads, keys, width]) =
             (extents(self.query), extents(self.value));
         launch.constant("GROUPED", heads != key_heads).size("sharing", heads / key_heads);
         launch.size("key_heads", key_heads).size("lines", self.counts()[1]).size("keys", keys);
         launch.size("depth", depth).size("width", width);
+    }
+
+    pub(super) fn bind_masks(&self, launch: &mut Launch) {
+        launch.constant("MASKS", self.masks.len());
+        for (name, mask) in ["mask", "second_mask"].into_iter().zip(self.masks) {
+            launch.operand(name, mask);
+        }
+    }
+
+    /// Which keys a causal mask hides, and what a masked score weighs.
+    pub(super) fn bind_hiding(&self, launch: &mut Launch) {
+        let scoring = &self.scoring;
+        let (queries, keys, fill) =
+            (self.query.shape()[2] as isize, self.key.shape()[2] as isize, scoring.fill.get());
+        let most = f64::from(f32::MAX);
+        launch.offset("lead", if scoring.is_causal { keys - queries } else { keys });
+        launch.constant("HAS_FINITE_FILL", !self.masks.is_empty() && fill.is_finite());
+        launch.number(
+            "fill",
+            single(if fill.is_finite() { (fill / self.unit()).clamp(-most, most) } else { fill }),
+        );
+        launch.number("gain", single(self.gain()));
     }
 
     fn bind_grid(&self, launch: &mut Launch, grid: &Grid) {
@@ -239,14 +254,10 @@ impl Attention<'_> {
             .constant("MATRIX_F16", matrix == Some(DType::F16))
             .constant("MATRIX_BF16", matrix == Some(DType::BF16));
         launch.constant("PANEL_COLUMNS", columns).constant("STEP", step).constant("TILES", tiles);
-        launch
-            .constant("OWNS_KEYS", grid.pass == Pass::KeyGradient)
-            .constant("MASKS", self.masks.len());
+        launch.constant("OWNS_KEYS", grid.pass == Pass::KeyGradient);
         launch.offset("diagonal", self.key.shape()[2] as isize - self.query.shape()[2] as isize);
         launch.size("blocks", grid.blocks).size("steps", grid.steps);
-        for (name, mask) in ["mask", "second_mask"].into_iter().zip(self.masks) {
-            launch.operand(name, mask);
-        }
+        self.bind_masks(launch);
     }
 
     /// A word for each block and step, and for each sample and head of keys if the masks differ there.
@@ -266,17 +277,17 @@ impl Attention<'_> {
 
 impl Launch {
     /// An input that broadcasts to four axes, with `a->NAME_stride[]`.
-    fn operand(&mut self, name: &'static str, tensor: &Tensor) -> &mut Self {
+    pub(super) fn operand(&mut self, name: &'static str, tensor: &Tensor) -> &mut Self {
         self.input(name, tensor).indices(name, "_stride", steps_of(tensor).into_iter())
     }
 
-    fn result(&mut self, name: &'static str, tensor: &Tensor) -> &mut Self {
+    pub(super) fn result(&mut self, name: &'static str, tensor: &Tensor) -> &mut Self {
         self.output(name, tensor).indices(name, "_stride", steps_of(tensor).into_iter())
     }
 }
 
 /// Zero along a unit axis.
-fn steps_of(tensor: &Tensor) -> [isize; 4] {
+pub(super) fn steps_of(tensor: &Tensor) -> [isize; 4] {
     let mut steps = [0; 4];
     let axes = tensor.shape().iter().zip(tensor.layout().strides()).rev();
     steps

@@ -21,6 +21,9 @@ DEVICE idx key_row(const Args *a, const idx *stride, Head at, idx key) {
   return at.sample * stride[0] + at.head * stride[1] + key * stride[2];
 }
 
+// The position of a line's statistics.
+DEVICE idx line_number(const Args *a, Head at, idx line) { return (at.sample * a->key_heads + at.head) * a->lines + line; }
+
 #define OF_SCORE(tensor, at, line, key) LOAD(tensor, query_row(a, a->tensor##_stride, at, line) + (key) * a->tensor##_stride[3])
 
 DEVICE int is_masked(const Args *a, Head at, idx line, idx key) {

@@ -1,6 +1,7 @@
 //! Scaled dot-product attention, and its gradients.
 
 mod flash;
+mod hidden;
 mod products;
 mod tiling;
 
@@ -78,7 +79,9 @@ impl Attention<'_> {
             );
             return Ok((self.by_products(cx)?, None));
         }
-        self.flash(cx).map(|(output, statistics)| (output, Some(statistics)))
+        let (output, statistics) = self.flash(cx)?;
+        self.spread_hidden(cx, [&output, &statistics])?;
+        Ok((output, Some(statistics)))
     }
 }
 

@@ -141,7 +141,9 @@ DEVICE void to_scores(const Args *a, const Steps *walk, Tile *scores, Tile *grad
 #if BIASED
   FOR_SCORES {
     LOCATE_SCORE
-    OF_SLICE(scores) += OF_SCORE(bias, walk->at, query_line, key);
+    const f32 bias = OF_SCORE(bias, walk->at, query_line, key);
+    // Whatever its bias, a hidden score's gradient stays zero.
+    if (!has_grads || OF_SLICE(scores) != -INFINITE) OF_SLICE(scores) += bias;
   }
 #endif
 }

@@ -53,9 +53,6 @@ typedef struct {
   u32 lines[TURNS(STEP)][4];
 } Steps;
 
-// The position of a line's statistics.
-DEVICE idx line_number(const Args *a, Head at, idx line) { return (at.sample * a->key_heads + at.head) * a->lines + line; }
-
 DEVICE void open_steps(const Args *a, Steps *walk, idx item) {
   walk->column = split(&item, PANEL_COLUMNS / CHUNK) * CHUNK;
   // With a causal mask, the longest walks start first.

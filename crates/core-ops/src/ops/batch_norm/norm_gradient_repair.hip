@@ -3,7 +3,7 @@
 // Fused with a relu, it multiplies by 0 or 1 where Burn selects, and takes NaN for inactive. A non-finite input or
 // gradient shows in the channel's two sums, so a sound channel's data is not read again.
 
-#define IS_FINITE(tensor) (MATH(fabs, LOAD(tensor, channel)) < INFINITE)
+#define IS_SOUND(tensor) IS_FINITE(LOAD(tensor, channel))
 #if HAS_GATE
 #define GATED(at) (LOAD(gate, at) <= 0 ? 0 : LOAD(y_grad, at))
 #else
@@ -12,7 +12,7 @@
 
 KERNEL {
   FOR_EACH_BLOCK(channel, a->data_shape[1]) {
-    if (IS_FINITE(scale_grad) && IS_FINITE(shift_grad) && IS_FINITE(scale) && IS_FINITE(shift)) continue;
+    if (IS_SOUND(scale_grad) && IS_SOUND(shift_grad) && IS_SOUND(scale) && IS_SOUND(shift)) continue;
     // Every thread has read the vendor's sums before one overwrites them.
     BARRIER();
     const x_t mean = LOAD(mean, channel), inv_std = LOAD(inv_std, channel);

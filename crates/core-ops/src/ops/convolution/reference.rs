@@ -49,12 +49,16 @@ impl<'a, T: Copy + Into<f64>> Reference<'a, T> {
         };
         let (window, [first, second]) = (&self.window, self.given);
         let product = |left: usize, right: usize| first[left].into() * second[right].into();
+        let is_non_finite = |it: &T| !(*it).into().is_finite();
         let mut sums = vec![0.0; self.shape()[2..].iter().product()];
         match self.direction {
             Direction::Forward => {
                 for member in 0..group_channels {
                     let (x, w, _) = starts(plane / filters, plane % filters, member);
                     window.for_each_product(|at, tap, to| sums[to] += product(x + at, w + tap));
+                    if second[w..w + taps].iter().any(is_non_finite) {
+                        window.for_each_padded(|tap, to| sums[to] += 0.0 * second[w + tap].into());
+                    }
                 }
             }
             Direction::BackwardData => {
@@ -68,6 +72,9 @@ impl<'a, T: Copy + Into<f64>> Reference<'a, T> {
                 for sample in 0..samples {
                     let (x, _, y) = starts(sample, plane / group_channels, plane % group_channels);
                     window.for_each_product(|at, tap, to| sums[tap] += product(x + at, y + to));
+                    if second[y..y + y_plane].iter().any(is_non_finite) {
+                        window.for_each_padded(|tap, to| sums[tap] += 0.0 * second[y + to].into());
+                    }
                 }
             }
         }
@@ -133,6 +140,21 @@ impl Window {
                     let to = (to_layer * height.output + to_row) * width.output;
                     width.pairs(across).for_each(|(x, y)| visit(from + x, tap, to + y));
                 }
+            }
+        }
+    }
+
+    /// Visits each tap with each place in a plane of the output where it meets padding.
+    fn for_each_padded(&self, mut visit: impl FnMut(usize, usize)) {
+        let taps = self.0.iter().map(|axis| axis.taps.len()).product();
+        let places: usize = self.0.iter().map(|axis| axis.output).product();
+        for (tap, to) in (0..taps).flat_map(|tap| (0..places).map(move |to| (tap, to))) {
+            let is_inside = self.0.iter().rev().try_fold((tap, to), |(tap, to), axis| {
+                let (taps, len) = (axis.taps.len(), axis.output);
+                axis.taps[tap % taps].0.contains(&(to % len)).then_some((tap / taps, to / len))
+            });
+            if is_inside.is_none() {
+                visit(tap, to);
             }
         }
     }

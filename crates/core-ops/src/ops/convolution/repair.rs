@@ -1,13 +1,22 @@
-//! Puts right a solver's non-finite values: an overflow that it clamped, or NaN that it spread.
+//! Puts right a solver's non-finite values: an overflow that it clamped, NaN that it spread, and its
+//! own way with padding.
+//!
+//! As on Flex, padding is zeros that are multiplied, so a non-finite weight or output gradient that
+//! meets it gives NaN. The data gradient has a term only where a tap lands.
 
 use super::Terms;
 use crate::codegen::{Source, source};
-use crate::hal::{Convolution, Direction, Traits};
+use crate::hal::{Convolution, Direction, Geometry, Traits};
 use crate::ops::elementwise::vector_lanes;
 use crate::runtime::Launch;
 use crate::{Context, DType, Number, Result, Tensor};
 
-const REPAIR: Source = source!("convolution_repair", "terms.hip");
+const REPAIR: Source = source!("convolution_repair", "terms.hip", "suspects.hip");
+const PADDING_NAN: Source = source!("padding_nan", "terms.hip", "suspects.hip");
+const GAP_REPAIR: Source = source!("gap_repair", "terms.hip");
+
+/// So many read an element each in about the time of an empty launch.
+const GAP_THREADS: usize = 1 << 15;
 
 /// Follows a plan with these traits, on the same tensors.
 pub(super) fn repair(
@@ -16,25 +25,73 @@ pub(super) fn repair(
     traits: &Traits,
     [first, second, result]: [&Tensor; 3],
 ) -> Result<()> {
-    let greatest = match problem.dtype {
-        DType::F16 if traits.clamps_overflow => Some(half::f16::MAX.to_f64()),
-        DType::BF16 if traits.clamps_overflow => Some(half::bf16::MAX.to_f64()),
-        _ => None,
-    };
-    if greatest.is_none() && !traits.spreads_non_finite {
-        return Ok(());
-    }
     let sides = match direction {
         Direction::Forward => [first, second, result],
         Direction::BackwardData => [result, first, second],
         Direction::BackwardWeight => [first, result, second],
     };
-    let (mut launch, lanes) = (Launch::new(REPAIR), vector_lanes([result].into_iter()));
-    Terms::of(problem, direction, sides).bind(&mut launch);
-    launch.constant("SPREADS", traits.spreads_non_finite).constant("CLAMPS", greatest.is_some());
-    launch.number("greatest", Number::float(greatest.unwrap_or_default(), DType::F32));
-    launch.output("result", result).size("count", result.len()).constant("LANES", lanes);
-    launch.run_each(cx, result.len().div_ceil(lanes))
+    let launch = |source| {
+        let mut launch = Launch::new(source);
+        Terms::of(problem, direction, sides).bind(&mut launch);
+        launch.output("result", result);
+        launch
+    };
+    let is_data_gradient = direction == Direction::BackwardData;
+    let may_fill_gaps = is_data_gradient && !traits.has_exact_edges && problem.has_gaps();
+    let spreads = traits.spreads_non_finite || (may_fill_gaps && !problem.lands_every_tap());
+    let greatest = match problem.dtype {
+        DType::F16 if traits.clamps_overflow => Some(half::f16::MAX.to_f64()),
+        DType::BF16 if traits.clamps_overflow => Some(half::bf16::MAX.to_f64()),
+        _ => None,
+    };
+    if spreads || greatest.is_some() {
+        let mut launch = launch(REPAIR);
+        launch.constant("SPREADS", spreads).constant("CLAMPS", greatest.is_some());
+        launch.number("greatest", Number::float(greatest.unwrap_or_default(), DType::F32));
+        read_whole(cx, launch, result)?;
+    }
+    if may_fill_gaps && !spreads {
+        let (channels, taps) = (problem.input[1], problem.weight[2..].iter().product::<usize>());
+        let channel_len = result.len() / channels;
+        let sharers = (GAP_THREADS / (channels * taps)).clamp(1, channel_len);
+        let (mut launch, threads) = (launch(GAP_REPAIR), channels * taps * sharers);
+        launch.size("channel_len", channel_len).size("sharers", sharers);
+        launch.size("threads", threads).run_each(cx, threads)?;
+    }
+    if !is_data_gradient && !traits.has_exact_edges && problem.is_padded() {
+        let (mut launch, terms) = (launch(PADDING_NAN), Terms::of(problem, direction, sides));
+        terms.sides[if direction == Direction::Forward { 1 } else { 2 }]
+            .bind(&mut launch, "factor");
+        launch.input("factor", second);
+        read_whole(cx, launch, second)?;
+    }
+    Ok(())
+}
+
+/// Runs a kernel of `suspects.hip`.
+fn read_whole(cx: &mut Context, mut launch: Launch, tensor: &Tensor) -> Result<()> {
+    let lanes = vector_lanes([tensor].into_iter());
+    launch.size("count", tensor.len()).constant("LANES", lanes);
+    launch.run_each(cx, tensor.len().div_ceil(lanes))
+}
+
+impl Geometry {
+    /// Whether some tap misses some element of the input.
+    fn has_gaps(&self) -> bool {
+        self.weight[2..].iter().chain(&self.stride).any(|&it| it > 1)
+    }
+
+    /// Whether no tap meets only padding.
+    fn lands_every_tap(&self) -> bool {
+        (0..self.stride.len()).all(|axis| {
+            let (stride, padding) = (self.stride[axis], self.padding[axis]);
+            (0..self.weight[axis + 2]).map(|tap| tap * self.dilation[axis]).all(|reach| {
+                let position = padding.saturating_sub(reach).div_ceil(stride);
+                position < self.output[axis + 2]
+                    && position * stride + reach < padding + self.input[axis + 2]
+            })
+        })
+    }
 }
 
 #[cfg(test)]
@@ -42,53 +99,108 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
-    use crate::hal::{Format, Geometry};
+    use crate::hal::Direction::*;
+    use crate::hal::Format;
     use crate::ops::convolution::{Reference, pack};
     use crate::ops::copy;
     use crate::{Device, Settings};
 
-    /// Small multiples of 1/4, whose sums are exact, with one infinity if asked for.
-    fn values(shape: &[usize], has_infinity: bool) -> Vec<f32> {
+    const FORMATS: [Format; 2] = [Format::ChannelsFirst, Format::ChannelsLast];
+
+    fn geometry(input: &[usize]) -> Geometry {
+        Geometry::new(input, &[6, 2, 3, 2], [&[1, 2], &[1, 1], &[1, 2]])
+    }
+
+    /// Two operands of small multiples of 1/4, whose sums are exact. One has `odd` among them.
+    fn operands(
+        problem: &Convolution,
+        direction: Direction,
+        (side, odd): (usize, f32),
+    ) -> [Vec<f32>; 2] {
         let value = |at: usize| [0.25, -0.5, 1.0, 0.75, -1.25, 0.5, 2.0][at * at % 11 % 7];
-        let mut values: Vec<_> = (0..shape.iter().product()).map(value).collect();
-        values[16] = if has_infinity { f32::INFINITY } else { 1.0 };
-        values
+        let mut given = [0, 1].map(|at| -> Vec<_> {
+            (0..problem.sides(direction)[at].1.iter().product()).map(value).collect()
+        });
+        given[side][16] = odd;
+        given
+    }
+
+    fn sums(problem: &Convolution, direction: Direction, given: &[Vec<f32>; 2]) -> Vec<f32> {
+        let sums = Reference::new(problem, direction, [&given[0], &given[1]]).values();
+        sums.into_iter().map(|it| it as f32).collect()
+    }
+
+    #[track_caller]
+    fn assert_repairs(
+        (problem, direction): (&Convolution, Direction),
+        traits: Traits,
+        [first, second, solved, wanted]: [&[f32]; 4],
+    ) {
+        assert_ne!(format!("{solved:?}"), format!("{wanted:?}"), "there is nothing to repair");
+        let device = Device::open(0, Settings::from_env().unwrap()).unwrap();
+        let cx = &mut device.context(Arc::default());
+        let tensors = [0, 1, 2].map(|at| {
+            let bytes = bytemuck::cast_slice([first, second, solved][at]);
+            let tensor = device.upload(bytes, problem.sides(direction)[at].1, DType::F32).unwrap();
+            pack(cx, &tensor, problem).unwrap()
+        });
+        repair(cx, (problem, direction), &traits, tensors.each_ref()).unwrap();
+        let (result, mut got) = (copy::contiguous(cx, &tensors[2]).unwrap(), solved.to_vec());
+        device.download(&result, bytemuck::cast_slice_mut(&mut got)).unwrap();
+        for (at, (got, &want)) in got.into_iter().zip(wanted).enumerate() {
+            let is_same = got == want || (got.is_nan() && want.is_nan());
+            assert!(is_same, "{got} and not {want} at {at} in {direction:?} of {problem:?}");
+        }
     }
 
     #[test]
     fn every_nan_that_a_solver_spread_is_summed_again_and_nothing_else() {
-        use Direction::*;
-        let device = Device::open(0, Settings::from_env().unwrap()).unwrap();
-        let traits = Traits { spreads_non_finite: true, ..Traits::default() };
-        let geometry = Geometry::new(&[2, 4, 5, 7], &[6, 2, 3, 2], [&[1, 2], &[1, 0], &[1, 2]]);
-        for format in [Format::ChannelsFirst, Format::ChannelsLast] {
+        let traits =
+            Traits { spreads_non_finite: true, has_exact_edges: true, ..Traits::default() };
+        for problem in FORMATS.map(|it| geometry(&[2, 4, 5, 7]).of(DType::F32, it)) {
             for direction in [Forward, BackwardData, BackwardWeight] {
-                let problem = geometry.clone().of(DType::F32, format);
-                let shapes = problem.sides(direction).map(|it| it.1);
-                let given =
-                    [0, 1].map(|at| values(shapes[at], (at == 0) == (direction == Forward)));
-                let sums = Reference::new(&geometry, direction, [&given[0], &given[1]]).values();
-                assert!(sums.iter().any(|it| it.is_infinite()));
-                let stays = |at: usize| at % 3 == 1;
-                let spread = (0..sums.len()).map(|at| if stays(at) { 99.0 } else { f32::NAN });
-                let spread: Vec<_> = spread.collect();
-
-                let tensors = [0, 1, 2].map(|at| {
-                    let bytes = bytemuck::cast_slice(given.get(at).unwrap_or(&spread));
-                    let tensor = device.upload(bytes, shapes[at], DType::F32).unwrap();
-                    pack(&mut device.context(Arc::default()), &tensor, &problem).unwrap()
-                });
-                let result = {
-                    let cx = &mut device.context(Arc::default());
-                    repair(cx, (&problem, direction), &traits, tensors.each_ref()).unwrap();
-                    copy::contiguous(cx, &tensors[2]).unwrap()
-                };
-                let mut got = vec![0_f32; sums.len()];
-                device.download(&result, bytemuck::cast_slice_mut(&mut got)).unwrap();
-                for (at, (got, sum)) in got.into_iter().zip(sums).enumerate() {
-                    let want = if stays(at) { 99.0 } else { sum };
-                    assert_eq!(f64::from(got), want, "{format:?}, {direction:?}, at {at}");
+                for side in 0..2 {
+                    let given = operands(&problem, direction, (side, f32::INFINITY));
+                    let mut wanted = sums(&problem, direction, &given);
+                    let mut spread = vec![f32::NAN; wanted.len()];
+                    for at in (1..wanted.len()).step_by(3) {
+                        (wanted[at], spread[at]) = (99.0, 99.0);
+                    }
+                    let values = [&given[0][..], &given[1], &spread, &wanted];
+                    assert_repairs((&problem, direction), traits, values);
                 }
+            }
+        }
+    }
+
+    #[test]
+    fn a_solver_that_skips_padding_gets_its_nan() {
+        for problem in FORMATS.map(|it| geometry(&[2, 4, 5, 7]).of(DType::F32, it)) {
+            for direction in [Forward, BackwardWeight] {
+                let given = operands(&problem, direction, (1, f32::INFINITY));
+                let wanted = sums(&problem, direction, &given);
+                let skipped: Vec<_> =
+                    wanted.iter().map(|&it| if it.is_nan() { 1.0 } else { it }).collect();
+                let values = [&given[0][..], &given[1], &skipped, &wanted];
+                assert_repairs((&problem, direction), Traits::default(), values);
+            }
+        }
+    }
+
+    /// In the flat input, the weight's tap meets only padding.
+    #[test]
+    fn a_data_gradient_loses_the_nan_of_taps_that_land_nowhere() {
+        for input in [[2, 4, 5, 7], [2, 4, 1, 7]] {
+            for problem in FORMATS.map(|it| geometry(&input).of(DType::F32, it)) {
+                let given = operands(&problem, BackwardData, (0, f32::INFINITY));
+                let (wanted, plane) = (sums(&problem, BackwardData, &given), input[2] * input[3]);
+                let is_filled =
+                    |at: usize| (at / plane).is_multiple_of(4) && wanted[at].is_finite();
+                let filled: Vec<_> = (0..wanted.len())
+                    .map(|at| if is_filled(at) { f32::NAN } else { wanted[at] })
+                    .collect();
+                let values = [&given[0][..], &given[1], &filled, &wanted];
+                assert_repairs((&problem, BackwardData), Traits::default(), values);
             }
         }
     }

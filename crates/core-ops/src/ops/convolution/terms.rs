@@ -12,6 +12,13 @@ pub(crate) struct Side<'t> {
     pub(crate) strides: [usize; 6],
 }
 
+impl Side<'_> {
+    pub(super) fn bind(&self, launch: &mut Launch, name: &'static str) {
+        launch.indices(name, "_shape", self.shape.into_iter().map(|it| it as isize));
+        launch.indices(name, "_stride", self.strides.into_iter().map(|it| it as isize));
+    }
+}
+
 pub(crate) struct Terms<'t> {
     /// The input, the weight and the output, or their gradients.
     pub(crate) sides: [Side<'t>; 3],
@@ -60,8 +67,7 @@ impl<'t> Terms<'t> {
         for (name, side) in
             [("input", input), ("weight", weight), ("output", output), ("result", result)]
         {
-            launch.indices(name, "_shape", side.shape.into_iter().map(|it| it as isize));
-            launch.indices(name, "_stride", side.strides.into_iter().map(|it| it as isize));
+            side.bind(launch, name);
         }
         let terms = summed.iter().product();
         launch.sizes("step", stride).sizes("padding", padding).sizes("dilation", dilation);

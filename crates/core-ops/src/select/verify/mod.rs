@@ -2,7 +2,7 @@
 //!
 //! A fusion plan is compared whole with its unfused steps. A convolution, a product or a norm is
 //! compared with a direct computation of a sample of its result. Fusion plans and activations also
-//! meet NaN and the infinities, and a forward convolution -∞.
+//! meet NaN and the infinities, and a convolution -∞.
 
 mod fused;
 mod non_finite;
@@ -29,7 +29,7 @@ const DISAGREES: Source = source!("disagrees");
 /// The verdict on a plan, unless the library refuses to run it.
 pub(crate) fn check(cx: &mut Context, planned: &Planned) -> Result<Support<Option<Verdict>>> {
     let judge = Judge::new(cx, &planned.problem)?;
-    for planted in once(Planted::default()).chain(Planted::runs(&planned.problem)) {
+    for planted in once(Planted::default()).chain(Planted::runs(planned)) {
         if let Support::No(reason) = run(cx, planned, &judge, &planted)? {
             return Ok(Support::No(reason));
         }

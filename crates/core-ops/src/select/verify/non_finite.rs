@@ -5,6 +5,7 @@
 
 use crate::hal::{Direction, NormMode, Problem, Role};
 use crate::ops::copy;
+use crate::runtime::plans::Planned;
 use crate::{Context, Number, Result, Tensor};
 
 const VALUES: [f64; 3] = [f64::NAN, f64::INFINITY, f64::NEG_INFINITY];
@@ -18,9 +19,28 @@ pub(super) struct Planted {
 }
 
 impl Planted {
+    pub(super) fn runs(planned: &Planned) -> impl Iterator<Item = Self> {
+        Self::in_data(&planned.problem).into_iter().chain(Self::against_padding(planned))
+    }
+
+    /// A run for a plan that no repair follows, whose infinite factor must make NaN of padding.
+    fn against_padding(planned: &Planned) -> Option<Self> {
+        let is_exact = planned.traits.has_exact_edges;
+        let (conv, factor) = match &planned.problem {
+            Problem::FusedConvolution(fused) => (&fused.convolution, Role::Weight),
+            Problem::Convolution(conv, Direction::Forward) if is_exact => (conv, Role::Weight),
+            Problem::Convolution(conv, Direction::BackwardWeight) if is_exact => {
+                (conv, Role::OutputGrad)
+            }
+            _ => return None,
+        };
+        let values = vec![(Role::Input, 1.0), (factor, f64::NEG_INFINITY)];
+        conv.is_padded().then_some(Self { values, fills: true })
+    }
+
     /// Each value has a channel or an element to itself, so a small problem takes several runs. A
     /// convolution's gradient, a product or a norm on its own takes none.
-    pub(super) fn runs(problem: &Problem) -> Vec<Self> {
+    fn in_data(problem: &Problem) -> Vec<Self> {
         use Role::*;
         let (roles, room): (&[Role], _) = match problem {
             Problem::Activation(flat) => (&[Input], flat.len),

@@ -28,7 +28,7 @@ KERNEL {
     const result_sum_t actual = LOAD(result, AT(result, element[0], element[1], element[2], (element + 3)));
     const f32 error = MATH(fabs, (f32)(actual - sum));
     // Where such a solver makes NaN of an infinity, a repair follows it.
-    const int agrees = sum == -INFINITE ? !(actual > -INFINITE) : error <= a->tolerance * (MATH(fabs, (f32)sum) + typical);
+    const int agrees = !IS_FINITE(sum) ? IS_NAN(actual) || actual == sum : error <= a->tolerance * (MATH(fabs, (f32)sum) + typical);
     if (!agrees) COMPARE_AND_SWAP(a->verdict, 0u, 1u);
   }
 }

@@ -11,7 +11,9 @@ use super::descriptor::{Behavior, Descriptor, Note};
 use super::{Graph, choice};
 use crate::hal::Choice;
 use crate::hal::cuda::status::{Attempt, Failure, Status, support, warn_on_drop};
-use crate::hal::{Candidate, DevicePtr, Operands, Plan, PlanOptions, Search, Support, Traits};
+use crate::hal::{
+    Candidate, DevicePtr, Direction, Operands, Plan, PlanOptions, Problem, Search, Support, Traits,
+};
 use crate::{DType, Error, Result};
 
 /// How many of the heuristic's first choices are candidates, unless the search is exhaustive.
@@ -31,6 +33,7 @@ pub(in crate::hal::cuda) struct GraphPlan {
 
 /// Asks no heuristic, and compiles nothing if cuDNN takes `code`.
 pub(in crate::hal::cuda) fn build_engine(
+    problem: &Problem,
     graph: Graph,
     options: &PlanOptions,
     choice: &Choice,
@@ -40,9 +43,12 @@ pub(in crate::hal::cuda) fn build_engine(
     let engine = Engine::new(&graph, configuration, options, code)?;
     let choice = Choice { workspace: engine.workspace_bytes, imported: false, ..choice.clone() };
     let notes = numerical_notes(&engine.configuration)?;
-    let transforms = [CUDNN_NUMERICAL_NOTE_WINOGRAD, CUDNN_NUMERICAL_NOTE_FFT];
-    let spreads_non_finite = transforms.into_iter().any(|it| notes.contains(&Note(it as u32)));
-    let traits = Traits { spreads_non_finite, ..Traits::default() };
+    let has = |note| notes.contains(&Note(note as u32));
+    let spreads_non_finite = has(CUDNN_NUMERICAL_NOTE_WINOGRAD) || has(CUDNN_NUMERICAL_NOTE_FFT);
+    // These multiply whole tiles, whatever lies under them.
+    let has_exact_edges = (spreads_non_finite || has(CUDNN_NUMERICAL_NOTE_TENSOR_CORE))
+        && !matches!(problem, Problem::Convolution(_, Direction::BackwardData));
+    let traits = Traits { spreads_non_finite, has_exact_edges, ..Traits::default() };
     Ok(GraphPlan { engine, choice, traits, _parts, graph })
 }
 

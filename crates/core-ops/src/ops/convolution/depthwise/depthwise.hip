@@ -58,8 +58,8 @@ KERNEL {
     f32 weights[TAPS * LANES];
     int is_finite = !KEEPS_WEIGHTS || load_weights(a, weights, stand.channel);
     FOR_EACH_STEP(step, stand) is_finite &= compute(a, weights, patch_at(a, step), stand.channel);
-    if (is_finite) continue;
-    // A zero of padding times such a weight is a NaN that the direct sum does not have.
+    if (!DATA_GRADIENT || is_finite) continue;
+    // Where a tap meets no element, zero times such a weight is a NaN that the gradient does not have.
     FOR_EACH_STEP(step, stand) {
       const Patch patch = patch_at(a, step);
       FOR_ROLLED(y, HEIGHT) FOR_ROLLED(x, X_PLACES) FOR_ROLLED(lane, LANES) if (PLACE_IS_IN(patch, y, x))

@@ -6,15 +6,14 @@
 #define PASSES ((SUMS + 24) / 25)
 #define LINES ((SUMS + PASSES - 1) / PASSES)
 
-// One of a thread's sums, without the products that have a zero of padding in them.
+// One of a thread's sums, with all of the source's padding and no place past the gradient's end.
 DEVICE source_sum_t direct_sum(const Args *a, Stand stand, idx filter, int tap) {
   source_sum_t sum = 0;
   FOR_EACH_STEP(step, stand) {
     const Patch patch = patch_at(a, step);
     FOR_ROLLED(y, HEIGHT) FOR_ROLLED(x, X_PLACES) if (PLACE_IS_IN(patch, y, x)) {
       const idx offset = tap_offset(a, patch.n, filter, patch.y + y * Y_DILATION, patch.x + x * X_DILATION, tap);
-      if (offset >= 0)
-        sum = MULTIPLY_ADD(LOAD(source, offset), target_decode(*PLACE_POINTER(patch, filter, y, x)), sum);
+      sum = MULTIPLY_ADD(offset < 0 ? 0.0f : LOAD(source, offset), target_decode(*PLACE_POINTER(patch, filter, y, x)), sum);
     }
   }
   return sum;
@@ -39,7 +38,7 @@ DEVICE void add_patch(const Args *a, source_sum_t *sums, Patch patch, idx filter
   load_move(a, &next, &source, &target, end);
   ROLLED for (idx top = patch.y - CARRIED; top < end; top += Y_PLACES) {
     const Move move = next;
-    const int is_in_source = source.y - ROWS < a->source_shape[2];
+    const int is_in_source = source.y - ROWS < a->source_end;
     if (top + Y_PLACES < end) load_move(a, &next, &source, &target, end);
     // All later rows are padding too. Without this branch, the arithmetic would move up before the loads.
     if (!is_in_source) continue;
@@ -71,15 +70,13 @@ KERNEL {
     source_sum_t sums[PASSES * LINES];
     FOR_FIXED(i, PASSES * LINES) sums[i] = 0;
     if (HAS_CHANNEL(stand.channel)) FOR_EACH_STEP(step, stand) add_patch(a, sums, patch_at(a, step), stand.channel);
+    source_sum_t zero = 0;
+    FOR_FIXED(i, SUMS) zero = MULTIPLY_ADD(sums[i], 0.0f, zero);
 
     FOR_FIXED(pass, PASSES) {
-      int has_nan = 0;
-      FOR_FIXED(line, LINES) {
-        table[line][THREAD_INDEX] = sums[pass * LINES + line];
-        has_nan |= IS_NAN(sums[pass * LINES + line]);
-      }
-      // It may come from a zero of padding times an infinity.
-      if (has_nan) FOR_ROLLED(line, LINES) if (IS_NAN(table[line][THREAD_INDEX])) {
+      FOR_FIXED(line, LINES) table[line][THREAD_INDEX] = sums[pass * LINES + line];
+      // A patch multiplies zeros past the gradient's end, and a strip skips the last padding.
+      if (zero != 0) FOR_ROLLED(line, MIN(LINES, SUMS - pass * LINES)) {
         const int i = pass * LINES + line;
         table[line][THREAD_INDEX] = direct_sum(a, stand, stand.channel + i / TAPS, i % TAPS);
       }

@@ -1,4 +1,4 @@
-// The direct sum, term by term, which skips padding. See axis.rs for the constants of Y and X.
+// The direct sum, term by term. See axis.rs for the constants of Y and X.
 //
 // `source` is the tensor that the filter slides over. `target` has an element for each position.
 
@@ -27,6 +27,7 @@ DEVICE idx tap_offset(const Args *a, idx n, idx filter, idx y, idx x, int tap) {
 }
 
 #if !WEIGHT_GRADIENT
+// Of the data gradient.
 DEVICE void store_direct_sum(const Args *a, idx n, idx channel, idx y, idx x) {
   f32 sum = 0;
   FOR_ROLLED(member, FILTERS) FOR_ROLLED(tap, TAPS) {

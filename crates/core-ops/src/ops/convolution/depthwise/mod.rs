@@ -76,6 +76,12 @@ pub(super) fn convolve(
     if weight.is_some() {
         return teams.run(cx, &mut launch).map(|()| target);
     }
+    // A strip ends with the source, unless some windows lie wholly below that.
+    let [Axis { taps, padding, source_len, .. }, _] = axes;
+    launch.size(
+        "source_end",
+        source_len + if padding < taps as isize { 0 } else { padding as usize },
+    );
     let result = cx.empty(&problem.weight, problem.dtype)?;
     launch.strided_input("target", &target).output("result", &result);
     let partials = cx.empty(&[teams.parts, result.len()], problem.dtype.compute())?;

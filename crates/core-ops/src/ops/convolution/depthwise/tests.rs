@@ -162,12 +162,13 @@ fn each_axis_has_its_own_stride_dilation_and_padding() {
 }
 
 #[test]
-fn padding_makes_no_nan_of_an_infinity() {
+fn non_finite_values_land_where_the_direct_sum_has_them() {
     for problem in [
         PLAIN.problem(DType::BF16, ChannelsLast),
         LARGER.problem(DType::BF16, ChannelsFirst),
         STRIDED.problem(DType::F32, ChannelsFirst),
         Layer { input: [2, 36, 61, 13], ..LARGER }.problem(DType::BF16, ChannelsLast),
+        Layer { input: [1, 6, 57, 3], padding: [8, 2], ..LARGER }.problem(DType::F16, ChannelsLast),
     ] {
         for side in 0..3 {
             check_with(&problem, |values| {
