@@ -45,7 +45,7 @@ fn check(dtype: DType, attend: impl Fn(&mut Source, [Tensor<4>; 3]) -> Tensor<4>
         let inputs = [q, k, v].map(|it| it.detach().require_grad());
         let output = attend(source, inputs.clone());
         let gradients = (output.clone() * grad).sum().backward();
-        let [q, k, v] = inputs.map(|it| it.grad(&gradients).unwrap()).map(|it| it * 0);
+        let [q, k, v] = inputs.map(|it| it.grad(&gradients).unwrap()).map(|it| it * 0.0);
         read![output, q, k, v]
     });
     assert_flash(&device);
