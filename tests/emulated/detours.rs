@@ -67,14 +67,14 @@ fn a_new_length_runs_once_and_whatever_a_check_launches_is_counted() {
             stats(&miopen())
         });
         assert_eq!((first.plan_checks, second.plan_checks), (3, 3));
-        // Each seeds two operands, poisons the result, runs the plan, and compares. The forward one
-        // does so again, and fills both operands for its run with -∞.
-        return assert_eq!((first.trial_dispatches, second.trial_dispatches), (22, 22));
+        // Each seeds two operands, poisons the result, runs the plan, and compares. A run with -∞
+        // fills both operands besides. The forward plan has two, and the weight's gradient one.
+        return assert_eq!((first.trial_dispatches, second.trial_dispatches), (36, 36));
     }
     let log = rerun(&[LOGGING]);
     let runs =
         |log| functions(log).iter().filter(|it| it.0.ends_with("Immediate")).map(|it| it.1).sum();
-    assert_eq!(log.split("next length").skip(1).map(runs).collect::<Vec<u64>>(), [7, 3]);
+    assert_eq!(log.split("next length").skip(1).map(runs).collect::<Vec<u64>>(), [9, 3]);
 }
 
 #[test]
@@ -88,8 +88,8 @@ fn a_solver_that_computes_wrongly_is_dropped_with_one_warning_and_the_next_route
     }
     let log = rerun_cold(&[LOGGING, ("BURN_MIOPEN_EMULATOR_CORRUPT", "Im2d2Col")]);
     let runs = calls(&log, "miopenConvolutionForwardImmediate");
-    // Only the two runs of its check.
-    assert_eq!(runs.iter().filter(|it| it.argument("solution_id") == "91").count(), 2);
+    // Only the three runs of its check.
+    assert_eq!(runs.iter().filter(|it| it.argument("solution_id") == "91").count(), 3);
 }
 
 #[test]

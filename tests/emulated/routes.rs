@@ -58,8 +58,9 @@ fn a_convolution_without_a_plan_is_followed_by_one_kernel() {
         forward(first, |source| relu(inference_norm(conv.of(source), source, conv.dtype)))
             .is("convolution, kernel", &[refusal]);
     }
+    // That layout has only the naive solver, whose padding takes a kernel of its own.
     forward(last, |source| relu(CONV.of(source.viewed(View::ChannelsLast))))
-        .is("convolution, kernel", &[UNSUPPORTED]);
+        .is("convolution, kernel, kernel", &[UNSUPPORTED]);
     forward(first, |source| (CONV.of(source) * 0.1).sin() + 2.0).is("convolution, kernel", &[]);
 }
 

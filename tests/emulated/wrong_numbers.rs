@@ -29,10 +29,11 @@ fn no_norm_is_fused_on_channels_last_data() {
         .is("kernel", &[REASON]);
     training(last, |source| relu(training_norm(input(source), source, F32)))
         .is("training norm, norm gradient", &[REASON; 2]);
+    // The naive solver skips padding, so a kernel follows it to write that NaN.
     forward(last, |source| {
         relu(inference_norm(CONV.of(source.viewed(View::ChannelsLast)), source, F32))
     })
-    .is("convolution, kernel", &[crate::route::UNSUPPORTED]);
+    .is("convolution, kernel, kernel", &[crate::route::UNSUPPORTED]);
 }
 
 #[test]

@@ -83,7 +83,11 @@ fn a_named_solver_runs_or_the_line_fails() {
     let limited =
         offered.iter().map(|id| run(&format!("driver {CONV} -F 1 -S {id}"), &no_workspace));
     let (ran, failed): (Vec<_>, Vec<_>) = limited.partition(|it| it.code == Some(0));
-    ran.iter().for_each(|it| assert_says(&it.stdout, "forward: 1 MIOpen call; verified"));
+    for output in ran {
+        // The naive solver skips padding, so a kernel follows it to write that NaN.
+        let repair = if output.stdout.contains("naive") { " + 1 generated kernel" } else { "" };
+        assert_says(&output.stdout, &format!("forward: 1 MIOpen call{repair}; verified"));
+    }
     assert_says(&failed[0].stderr, "is over the limit of 0");
 }
 

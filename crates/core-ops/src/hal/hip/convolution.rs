@@ -17,6 +17,8 @@ use crate::{Error, Result};
 const FINALISTS: usize = 4;
 /// The GEMM solvers that make one product of a whole batch, all for 1×1 filters.
 const BATCHED_GEMM: [u64; 4] = [88, 90, 95, 96];
+/// The direct solver that copies a tile, padded with zeros, to shared memory.
+const TILED_DIRECT_FORWARD: u64 = 11;
 const ASSEMBLY_CHANNELS_LAST_FORWARD: u64 = 107;
 
 type Listed = Result<Support<Vec<Candidate>>>;
@@ -141,10 +143,10 @@ impl<'a> Solvers<'a> {
                 solution.algorithm(),
                 Algorithm::WINOGRAD | Algorithm::FFT
             ),
-            // Only a direct solver tests each tap. The GEMM solvers scatter a data gradient.
+            // Only a direct solver may test each tap. The GEMM solvers scatter a data gradient.
             has_exact_edges: match self.direction {
                 Direction::BackwardData => is_gemm,
-                _ => solution.algorithm() != Algorithm::DIRECT,
+                _ => solution.algorithm() != Algorithm::DIRECT || id == TILED_DIRECT_FORWARD,
             },
             ..Traits::default()
         };

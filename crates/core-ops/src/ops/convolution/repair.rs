@@ -38,7 +38,8 @@ pub(super) fn repair(
     };
     let is_data_gradient = direction == Direction::BackwardData;
     let may_fill_gaps = is_data_gradient && !traits.has_exact_edges && problem.has_gaps();
-    let spreads = traits.spreads_non_finite || (may_fill_gaps && !problem.lands_every_tap());
+    let spreads = traits.spreads_non_finite
+        || may_fill_gaps && (problem.has_uneven_phases() || !problem.lands_every_tap());
     let greatest = match problem.dtype {
         DType::F16 if traits.clamps_overflow => Some(half::f16::MAX.to_f64()),
         DType::BF16 if traits.clamps_overflow => Some(half::bf16::MAX.to_f64()),
@@ -79,6 +80,15 @@ impl Geometry {
     /// Whether some tap misses some element of the input.
     fn has_gaps(&self) -> bool {
         self.weight[2..].iter().chain(&self.stride).any(|&it| it > 1)
+    }
+
+    /// Whether a stride gives some elements of the input fewer taps than their neighbours. A solver may
+    /// make up for those with zero weights, which turn a non-finite gradient into NaN.
+    fn has_uneven_phases(&self) -> bool {
+        let mut axes = self.stride.iter().zip(&self.dilation).zip(&self.weight[2..]);
+        axes.any(|((&stride, &dilation), taps)| {
+            stride > 1 && (dilation > 1 || !taps.is_multiple_of(stride))
+        })
     }
 
     /// Whether no tap meets only padding.
@@ -191,7 +201,8 @@ mod tests {
     #[test]
     fn a_data_gradient_loses_the_nan_of_taps_that_land_nowhere() {
         for input in [[2, 4, 5, 7], [2, 4, 1, 7]] {
-            for problem in FORMATS.map(|it| geometry(&input).of(DType::F32, it)) {
+            let even = Geometry::new(&input, &[6, 2, 3, 2], [&[1, 2], &[1, 1], &[1, 1]]);
+            for problem in FORMATS.map(|it| even.clone().of(DType::F32, it)) {
                 let given = operands(&problem, BackwardData, (0, f32::INFINITY));
                 let (wanted, plane) = (sums(&problem, BackwardData, &given), input[2] * input[3]);
                 let is_filled =
@@ -202,6 +213,21 @@ mod tests {
                 let values = [&given[0][..], &given[1], &filled, &wanted];
                 assert_repairs((&problem, BackwardData), Traits::default(), values);
             }
+        }
+    }
+
+    #[test]
+    fn a_strided_data_gradient_loses_the_nan_beside_a_non_finite_gradient() {
+        let strided = Geometry::new(&[2, 4, 6, 6], &[6, 4, 1, 1], [&[2, 2], &[0, 0], &[1, 1]]);
+        for problem in FORMATS.map(|it| strided.clone().of(DType::F32, it)) {
+            let given = operands(&problem, BackwardData, (1, f32::INFINITY));
+            let wanted = sums(&problem, BackwardData, &given);
+            let follows_one = |at: usize| at > 0 && wanted[at - 1].is_infinite();
+            let filled: Vec<_> = (0..wanted.len())
+                .map(|at| if follows_one(at) { f32::NAN } else { wanted[at] })
+                .collect();
+            let values = [&given[0][..], &given[1], &filled, &wanted];
+            assert_repairs((&problem, BackwardData), Traits::default(), values);
         }
     }
 }
