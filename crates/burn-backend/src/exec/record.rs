@@ -134,7 +134,8 @@ impl Operation<'_> {
             queue.novelty.note_attention(&inputs[0], &inputs[1]);
         }
         let dormancy = dormant::inherit(&op, &inputs, shape);
-        let (element, bytes) = (storage(dtype), storage(dtype).bytes_of(shape));
+        let element = storage(dtype);
+        let bytes = element.bytes_of(shape);
         // The queue places its cuts by these.
         let effort = effort(&op, bytes <= MOST_SHARED_ELEMENTS * element.size());
         let signature = FixedState::default().hash_one((name, bytes));

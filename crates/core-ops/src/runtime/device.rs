@@ -20,6 +20,9 @@ use crate::runtime::template::{Layouts, Recorder, Variation};
 use crate::runtime::trace::Trace;
 use crate::{DType, FaultLog, Guards, Layout, Result, Settings, Stats, Suspicion, Tensor, Track};
 
+/// A device has it in common with its bench and its outrider.
+type SharedStore = Arc<Mutex<DeviceStore>>;
+
 /// One device with its own stream, memory, plans and counters.
 pub struct Device {
     pub(crate) runtime: Arc<Gated>,
@@ -28,8 +31,7 @@ pub struct Device {
     /// The settings that shape its plans, as they take effect.
     pub(crate) options: PlanOptions,
     pub(crate) formats: Formats,
-    /// Shared with the bench.
-    pub(crate) store: Arc<Mutex<DeviceStore>>,
+    pub(crate) store: SharedStore,
     pub(crate) tuner: Mutex<Ledger>,
     /// The twin on which searches run. Opened at its first use.
     pub(crate) bench: Mutex<Option<Box<Device>>>,
@@ -74,6 +76,10 @@ pub struct Context<'a> {
 impl Device {
     /// Opens device `index` of the platform that `settings` selects.
     pub fn open(index: usize, settings: Settings) -> Result<Self> {
+        Self::open_with(index, settings, None)
+    }
+
+    fn open_with(index: usize, settings: Settings, store: Option<SharedStore>) -> Result<Self> {
         settings.check()?;
         let _outside_captures = (Visit::begin(), capture::planning());
         let kind = hal::select(settings.platform)?.kind;
@@ -84,12 +90,15 @@ impl Device {
             "opened {kind} device {index}, {name} ({architecture}): {}",
             libraries.join(", ")
         );
-        Self::over(runtime, Arc::new(library.into()), index, settings)
+        let store = store
+            .unwrap_or_else(|| Arc::new(DeviceStore::new(runtime.properties(), &settings).into()));
+        Self::over(runtime, Arc::new(library.into()), store, index, settings)
     }
 
     fn over(
         runtime: Arc<dyn Runtime>,
         library: SharedLibrary,
+        store: SharedStore,
         index: usize,
         settings: Settings,
     ) -> Result<Self> {
@@ -110,7 +119,7 @@ impl Device {
         Ok(Self {
             options: settings.plan_options(),
             formats: Formats::default(),
-            store: Arc::new(DeviceStore::new(runtime.properties(), &settings).into()),
+            store,
             tuner: Ledger::new(settings.plan_capacity).into(),
             bench: Mutex::default(),
             profiler: Profiler::new(index, &settings)?,
@@ -127,7 +136,7 @@ impl Device {
     /// The same GPU again, with a stream and libraries of its own and this device's store.
     pub(crate) fn open_twin(&self) -> Result<Self> {
         let settings = Settings { stream: None, engines: Vec::new(), ..self.settings.clone() };
-        Ok(Self { store: self.store.clone(), ..Self::open(self.index, settings)? })
+        Self::open_with(self.index, settings, Some(self.store.clone()))
     }
 
     /// Waits for the right to queue operations. Their kernels report bad data to `faults`.
@@ -312,8 +321,8 @@ impl<'a> Context<'a> {
         }
         let Device { runtime, index, settings, store, .. } = self.device;
         let library = self.caches.plans.library.library.clone();
-        let outrider = Device::over(runtime.ungated(), library, *index, settings.clone())?;
-        let outrider = Device { store: store.clone(), ..outrider };
+        let outrider =
+            Device::over(runtime.ungated(), library, store.clone(), *index, settings.clone())?;
         Ok(self.caches.outrider.insert(outrider.into()).clone())
     }
 

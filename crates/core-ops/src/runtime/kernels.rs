@@ -24,10 +24,7 @@ pub(crate) struct KernelCache {
 
 impl KernelCache {
     pub(crate) fn new() -> Self {
-        Self {
-            loaded: LruCache::with_hasher(CAPACITY, Default::default()),
-            foreign: LruCache::with_hasher(CAPACITY, Default::default()),
-        }
+        Self { loaded: crate::lru(CAPACITY), foreign: crate::lru(CAPACITY) }
     }
 }
 

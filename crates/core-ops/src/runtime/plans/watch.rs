@@ -1,4 +1,4 @@
-//! Watches the vendor's library while it plans: for searches that take long, and for broken guards.
+//! The vendor's library while it plans: kept apart from launches, and watched for long searches and broken guards.
 
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
