@@ -38,6 +38,7 @@ mod recurrent;
 mod reduce;
 mod released_api;
 mod repeated;
+mod row_products;
 mod scan;
 mod settings;
 mod shared_launches;

@@ -26,6 +26,10 @@ pub(super) fn run(
         }
         Op::Matmul => matmul::matmul(cx, &inputs[0], &inputs[1])?,
         Op::FusedMatmul(epilogue) => return vendor::run_product(cx, *epilogue, &inputs, scalars),
+        Op::GatedMatmul(program) => {
+            let sequel = matmul::Sequel { program, operands: &inputs[3..], scalars };
+            matmul::with_sequel(cx, &inputs[0], &inputs[1..3], sequel)?
+        }
         Op::Convolution(geometry, direction) => {
             convolution::convolve(cx, geometry, *direction, [&inputs[0], &inputs[1]])?
         }

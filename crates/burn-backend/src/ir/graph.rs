@@ -67,6 +67,15 @@ pub(crate) enum Scalar {
     Constant(Number),
 }
 
+impl Scalar {
+    pub(crate) fn dtype(self) -> DType {
+        match self {
+            Self::Parameter(_, dtype) => dtype,
+            Self::Constant(number) => number.dtype(),
+        }
+    }
+}
+
 /// What the world outside a graph does with a value.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Usage {

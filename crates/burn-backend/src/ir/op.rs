@@ -6,7 +6,7 @@ use burn_miopen_core::hal::Geometry;
 use burn_miopen_core::hal::{Direction, MatmulEpilogue, Real};
 use burn_miopen_core::ops::index::{Indexing, Update};
 use burn_miopen_core::ops::reduce::Reduction;
-use burn_miopen_core::{AxisRange, DType, Function, Layout};
+use burn_miopen_core::{AxisRange, DType, Function, Layout, Program};
 
 use super::External;
 
@@ -29,6 +29,8 @@ pub(crate) enum Op {
     /// Its further inputs and its scalars are those of the epilogue's steps. With a bias's gradient,
     /// that is its second part.
     FusedMatmul(MatmulEpilogue),
+    /// Of a row, two matrices and further rows. The program takes the two products and those rows.
+    GatedMatmul(Arc<Program>),
     Convolution(Arc<Geometry>, Direction),
     /// Of an input, a scale and a shift. Its parts are the output and then the moments.
     TrainingNorm {
@@ -117,7 +119,8 @@ impl Op {
 
     /// Whether its call hands its scalars to a kernel, and chooses nothing by them.
     pub(crate) fn has_opaque_scalars(&self) -> bool {
-        matches!(self, Self::External(it) if matches!(**it, External::User(_)))
+        matches!(self, Self::GatedMatmul(_))
+            || matches!(self, Self::External(it) if matches!(**it, External::User(_)))
     }
 
     /// Whether only its [`Self::Part`]s have values.

@@ -20,7 +20,7 @@ pub(super) fn preference(graph: &Graph, users: &[Ids], roles: &[Role], id: Id) -
             Op::Composite(it) if it.convolution.is_some() && is_data(0) => {
                 Some(Preference::Convolution)
             }
-            Op::Matmul | Op::FusedMatmul(_) => Some(Preference::Matrices),
+            Op::Matmul | Op::FusedMatmul(_) | Op::GatedMatmul(_) => Some(Preference::Matrices),
             Op::View(index)
                 if roles[user] == Role::Call && index.check_against(&graph[id].shape).is_err() =>
             {

@@ -263,11 +263,7 @@ impl<'a> Lowering<'a> {
             return Err(Obstacle::TooLarge);
         }
         self.kernel.scalars.push(scalar);
-        let dtype = match scalar {
-            Scalar::Parameter(_, dtype) => dtype,
-            Scalar::Constant(number) => number.dtype(),
-        };
-        Ok(*self.scalars.push_mut(self.kernel.program.scalar(dtype)))
+        Ok(*self.scalars.push_mut(self.kernel.program.scalar(scalar.dtype())))
     }
 
     fn count(&mut self, id: Id) -> Result<(), Obstacle> {

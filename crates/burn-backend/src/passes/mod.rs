@@ -3,6 +3,7 @@
 mod chain;
 mod cone;
 mod fuse;
+mod gates;
 mod held;
 mod joins;
 mod layouts;
@@ -25,10 +26,11 @@ use crate::ir::Graph;
 
 type Pass = fn(&mut Graph);
 
-const REWRITES: [(&str, Pass); 4] = [
+const REWRITES: [(&str, Pass); 5] = [
     ("patterns", patterns::match_all),
     ("simplify", simplify::simplify),
     ("joins", joins::join_products),
+    ("gates", gates::fuse_gates),
     ("products", products::fuse_epilogues),
 ];
 

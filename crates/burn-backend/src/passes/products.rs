@@ -59,7 +59,7 @@ fn finish(graph: &mut Graph, users: &[Ids], id: Id) -> Option<()> {
     Some(())
 }
 
-fn is_written(graph: &Graph, users: &[Ids], id: Id) -> bool {
+pub(super) fn is_written(graph: &Graph, users: &[Ids], id: Id) -> bool {
     let takes_whole = |&user: &Id| match graph[user].op {
         Op::View(_) => is_written(graph, users, user),
         Op::Concat(_) => false,

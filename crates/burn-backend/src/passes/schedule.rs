@@ -105,6 +105,9 @@ impl Step {
                     ];
                     operations.extend(steps.iter().filter(|it| it.0).map(|it| it.1));
                 }
+                Op::GatedMatmul(program) => {
+                    operations.extend(["matmul"; 2].into_iter().chain(program.function_names()));
+                }
                 Op::Map(Function::Narrow) if !operations.is_empty() => {}
                 Op::Part(_) if operations[0] == value.name => {}
                 _ => operations.push(value.name),

@@ -9,7 +9,7 @@ use super::{Program, Source};
 use crate::DType;
 use crate::hal::PlatformKind;
 
-/// The threads in a block on a GPU, unless a launch asks for fewer.
+/// The threads in a block on a GPU, unless a launch asks for another number.
 pub(crate) const THREADS: usize = 256;
 
 /// A field of the argument struct, or a compile-time constant.

@@ -228,7 +228,7 @@ impl Launch {
         self
     }
 
-    /// Sets `THREAD_COUNT`, to at most [`Context::threads_per_block`].
+    /// Sets `THREAD_COUNT` on a GPU, to at most 1,024.
     pub(crate) fn in_blocks_of(&mut self, threads: usize) -> &mut Self {
         self.signature.threads = threads;
         self
@@ -240,7 +240,7 @@ impl Launch {
     }
 
     fn threads(&self, cx: &Context) -> usize {
-        self.signature.threads.min(cx.threads_per_block())
+        if cx.device.capabilities().is_cpu() { 1 } else { self.signature.threads }
     }
 
     /// Queues a kernel whose threads share out `items` with `FOR_EACH`. With none, nothing runs.

@@ -85,7 +85,12 @@ impl<'p> Trial<'p> {
             (Problem::Matmul(product), _) => {
                 let operands = self.operands.with_outputs(cx, self.problem)?;
                 let roles = [Role::Input, Role::Weight, Role::Output];
-                matmul::tiles::run(cx, product, roles.map(|role| &operands[role]))
+                let kernel = matmul::OwnKernel::first_guess(cx.device, product);
+                kernel.expect("no other competes").run(
+                    cx,
+                    product,
+                    roles.map(|role| &operands[role]),
+                )
             }
         }
     }

@@ -201,7 +201,8 @@ impl Program {
         self.steps.len() - usize::from(self.inputs + self.scalars)
     }
 
-    pub(crate) fn function_names(&self) -> Vec<&'static str> {
+    /// What it computes, step by step.
+    pub fn function_names(&self) -> Vec<&'static str> {
         let name = |(step, _): &(Step, _)| match step {
             Step::Apply(function, _) => Some(function.name()),
             Step::Fold(Fold::Sum, ..) => Some("Sum"),

@@ -1,6 +1,7 @@
 // Joins the results of blocks that have each taken a part of the keys. A team takes each element.
 
-#define FOR_PARTS(part) for (idx part = THREAD_INDEX % TEAM; part < a->parts; part += TEAM)
+#define PART (THREAD_INDEX % TEAM + turn * TEAM)
+#define FOR_PARTS(turn) FOR_FIXED(turn, TURNS) if (PART < a->parts)
 
 KERNEL {
   FOR_EACH_BLOCK(group, (a->part_lines * a->width - 1) / (THREAD_COUNT / TEAM) + 1) {
@@ -15,14 +16,21 @@ KERNEL {
 
     const f32 *statistics = a->part_statistics + 2 * number;
     const f32 *means = a->part_outputs + query_row(a, a->part_outputs_stride, at, line) + column;
+    // All reads come first, so that they wait together.
+    f32 levels[TURNS], inverse_totals[TURNS], own_means[TURNS];
+    FOR_FIXED(turn, TURNS) {
+      const idx first = MIN(PART, a->parts - 1) * a->part_lines;
+      levels[turn] = statistics[2 * first];
+      inverse_totals[turn] = statistics[2 * first + 1];
+      own_means[turn] = means[first * a->width];
+    }
     f32 most = -INFINITE, total = 0, sum = 0;
-    FOR_PARTS(part) most = GREATER(most, statistics[2 * part * a->part_lines]);
+    FOR_PARTS(turn) most = GREATER(most, levels[turn]);
     REDUCE_THREADS(f32, most, GREATER, 1, TEAM);
-    FOR_PARTS(part) {
-      const f32 *own = statistics + 2 * part * a->part_lines;
-      const f32 weight = own[1] == 0 ? 0 : WEIGHT(own[0], FINITE_MOST(most)) / own[1];
+    FOR_PARTS(turn) {
+      const f32 weight = inverse_totals[turn] == 0 ? 0 : WEIGHT(levels[turn], FINITE_MOST(most)) / inverse_totals[turn];
       total += weight;
-      sum += weight * means[part * a->part_lines * a->width];
+      sum += weight * own_means[turn];
     }
     REDUCE_THREADS(f32, total, PLUS, 1, TEAM);
     REDUCE_THREADS(f32, sum, PLUS, 1, TEAM);

@@ -79,6 +79,7 @@ impl Attention<'_> {
         launch.result("output", &output).output("statistics", &statistics);
         launch.number("without_keys", without_keys).number("gain", single(self.gain()));
         let team = JOINING_TEAM.min(cx.threads_per_block());
+        launch.constant("TURNS", MOST_PARTS / team);
         launch.constant("TEAM", team).run_each(cx, output.len() * team)?;
         Ok((output, statistics))
     }

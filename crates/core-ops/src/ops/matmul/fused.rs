@@ -1,13 +1,15 @@
-//! A product and what follows it as one call, where the vendor computes the same function. That
-//! leaves out relu, since hipBLASLt's makes 0 of NaN, and the exact GELU, which it lacks.
+//! A product and what follows it as one launch: ours for one row, or else the vendor's where that computes
+//! the same function. That leaves out relu, since hipBLASLt's makes 0 of NaN, and the exact GELU, which it lacks.
 
 use smallvec::{SmallVec, smallvec};
 
-use super::{as_matrices, calls, matmul, output_shape, problem, tiles};
+use super::{
+    OwnKernel, Sequel, as_matrices, calls, matmul, matrix_layout, output_shape, problem, row,
+};
 use crate::hal::{Matmul, MatmulEpilogue, Problem, Role};
 use crate::ops::reduce::{Reduction, reduce};
 use crate::ops::{copy, elementwise};
-use crate::{Context, Dims, Function, Layout, Number, Program, Result, Tensor, Tensors, Winner};
+use crate::{Context, Function, Layout, Number, Program, Result, Tensor, Tensors, Winner};
 
 /// The numbers in `x * (tanh((x + x³ * 0.044715) * √(2/π)) + 1) * 0.5`, in their order.
 const GELU: [f64; 5] = [3.0, 0.044715, 0.797_884_560_802_865_4, 1.0, 0.5];
@@ -44,8 +46,45 @@ pub fn with_finish(cx: &mut Context, operands: [&Tensor; 2], finish: Finish) -> 
     if fits && let Some(mut results) = on_vendor(cx, operands, epilogue, given)? {
         return Ok(results.remove(0));
     }
-    let product = matmul(cx, operands[0], operands[1])?;
-    finish.apply(cx, product)
+    finish.after(cx, operands)
+}
+
+/// The sequel of the products of `lhs` with one or two operands of one shape.
+pub fn with_sequel(
+    cx: &mut Context,
+    lhs: &Tensor,
+    rhs: &[Tensor],
+    sequel: Sequel,
+) -> Result<Tensor> {
+    let shape = output_shape(lhs.shape(), rhs[0].shape()).expect("they were checked");
+    if let Some(product) = product_of_a_row(lhs, rhs, sequel.operands)
+        && OwnKernel::in_use(cx, &product)? == Some(OwnKernel::Row)
+    {
+        cx.trace_reason(|| OwnKernel::Row.reason());
+        let output =
+            cx.empty(&shape, sequel.program.output_dtypes().next().expect("it has one"))?;
+        let run = |cx: &mut Context| row::run_with(cx, &product, (lhs, rhs), sequel, &output);
+        cx.metered(&Problem::Matmul(product.clone()), run)?;
+        return Ok(output);
+    }
+    let mut inputs = rhs.iter().map(|it| matmul(cx, lhs, it)).collect::<Result<Tensors>>()?;
+    inputs.extend(sequel.operands.iter().cloned());
+    Ok(elementwise::run(cx, sequel.program, &shape, inputs, sequel.scalars)?.remove(0))
+}
+
+/// The problem that each product is, if `lhs` is one row and all can be read where they lie.
+fn product_of_a_row(lhs: &Tensor, rhs: &[Tensor], operands: &[Tensor]) -> Option<Matmul> {
+    let (dtype, &[k, n]) = (lhs.dtype(), rhs[0].shape().last_chunk()?);
+    let [left, right] = [matrix_layout(lhs.layout())?, matrix_layout(rhs[0].layout())?];
+    let is_alike = |it: &Tensor| {
+        (it.dtype(), it.len(), matrix_layout(it.layout())) == (dtype, k * n, Some(right))
+            && it.is_aligned()
+    };
+    let fits = (lhs.len(), k * n > 0) == (k, true)
+        && lhs.is_aligned()
+        && rhs.iter().all(is_alike)
+        && operands.iter().all(|it| it.len() == n && it.layout().is_contiguous());
+    fits.then_some(Matmul { dtype, batch: 1, m: 1, n, k, lhs: left, rhs: right })
 }
 
 /// `lhs × rhs` for one pair of matrices, and the sum of each column of `rhs`, in its type.
@@ -79,8 +118,7 @@ pub(crate) fn step_by_step<'t>(
         residual: residual.as_ref(),
         gelu: epilogue.gelu.then_some(GELU),
     };
-    let product = matmul(cx, operands[0], operands[1])?;
-    Ok(smallvec![finish.apply(cx, product)?])
+    Ok(smallvec![finish.after(cx, operands)?])
 }
 
 fn and_column_sums(cx: &mut Context, [lhs, rhs]: [&Tensor; 2]) -> Result<Tensors> {
@@ -104,7 +142,7 @@ fn on_vendor<'t>(
         return Ok(None);
     };
     let product = problem(&call);
-    if product.batch > 1 || tiles::has_the_product(cx, &product)? {
+    if product.batch > 1 || OwnKernel::in_use(cx, &product)?.is_some() {
         return Ok(None);
     }
     let (columns, problem) = (product.n, Problem::FusedMatmul(product, epilogue));
@@ -126,16 +164,12 @@ fn on_vendor<'t>(
 }
 
 impl Finish<'_> {
-    /// The steps as one generated kernel.
-    fn apply(&self, cx: &mut Context, product: Tensor) -> Result<Tensor> {
+    /// The product, with the steps in a generated kernel.
+    fn after(&self, cx: &mut Context, [lhs, rhs]: [&Tensor; 2]) -> Result<Tensor> {
         use Function::{Add, Mul, Pow, Tanh};
-        let (shape, dtype, mut program) =
-            (Dims::from(product.shape()), product.dtype(), Program::default());
-        let inputs: Tensors = [product]
-            .into_iter()
-            .chain(self.bias.into_iter().chain(self.residual).cloned())
-            .collect();
-        let terms: SmallVec<[_; 3]> = inputs.iter().map(|_| program.input(dtype)).collect();
+        let (dtype, mut program) = (lhs.dtype(), Program::default());
+        let addends: Tensors = self.bias.into_iter().chain(self.residual).cloned().collect();
+        let terms: SmallVec<[_; 3]> = (0..=addends.len()).map(|_| program.input(dtype)).collect();
         let mut x =
             terms[1..].iter().fold(terms[0], |sum, &term| program.apply(Add, &[sum, term], dtype));
         if let Some(numbers) = self.gelu {
@@ -153,6 +187,7 @@ impl Finish<'_> {
         program.output(x);
         let scalars: Vec<_> =
             self.gelu.iter().flatten().map(|&it| Number::float(it, dtype.compute())).collect();
-        Ok(elementwise::run(cx, &program, &shape, inputs, &scalars)?.remove(0))
+        let sequel = Sequel { program: &program, operands: &addends, scalars: &scalars };
+        with_sequel(cx, lhs, std::slice::from_ref(rhs), sequel)
     }
 }

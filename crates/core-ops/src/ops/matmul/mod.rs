@@ -1,10 +1,14 @@
-//! Batched matrix products: the vendor's GEMM for all but small ones of floats, kernels for the rest.
+//! Batched matrix products: the vendor's GEMM for most of those of floats, kernels for the rest.
 
 mod fused;
-pub(crate) mod tiles;
+mod own;
+mod row;
+mod tiles;
 
 pub(crate) use fused::step_by_step;
-pub use fused::{Finish, with_column_sums, with_finish};
+pub use fused::{Finish, with_column_sums, with_finish, with_sequel};
+pub(crate) use own::OwnKernel;
+pub use row::Sequel;
 
 use super::copy;
 use crate::base::layout::coalesce;
@@ -48,16 +52,14 @@ pub fn matmul(cx: &mut Context, lhs: &Tensor, rhs: &Tensor) -> Result<Tensor> {
     };
     let product = problem(&calls[0]);
     let problem = Problem::Matmul(product.clone());
-    let is_ours = tiles::has_the_product(cx, &product)?;
-    if is_ours {
-        cx.trace_reason(|| {
-            "a small product stays on our kernel unless a library wins its timing".into()
-        });
+    let ours = OwnKernel::in_use(cx, &product)?;
+    if let Some(kernel) = ours {
+        cx.trace_reason(|| kernel.reason());
     } else if cx.device.capabilities().has_product_epilogues {
         cx.winner(&problem)?;
     }
-    let plan = if is_ours { None } else { cx.plan(&problem)? };
-    if plan.is_none() && !is_ours && !tiles::gains(&product) {
+    let plan = if ours.is_some() { None } else { cx.plan(&problem)? };
+    if plan.is_none() && ours.is_none() && !tiles::gains(&product) {
         return in_a_kernel(cx, [&lhs, &rhs], output);
     }
     for [lhs, rhs, output] in &calls {
@@ -65,7 +67,7 @@ pub fn matmul(cx: &mut Context, lhs: &Tensor, rhs: &Tensor) -> Result<Tensor> {
             Some(plan) => {
                 plan.run(cx, &[(Role::Input, lhs), (Role::Weight, rhs), (Role::Output, output)])
             }
-            None => tiles::run(cx, &product, [lhs, rhs, output]),
+            None => ours.unwrap_or(OwnKernel::Tiles).run(cx, &product, [lhs, rhs, output]),
         })?;
     }
     Ok(output)

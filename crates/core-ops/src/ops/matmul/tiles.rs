@@ -1,10 +1,10 @@
-//! Our own product of floats. It needs no plan and no check, and a row's result is the same whatever
-//! rows are beside it, where a library picks its order of summation by the shape.
+//! A product of floats in square tiles. A row's result is the same whatever rows are beside it,
+//! where a library picks its order of summation by the shape.
 
 use crate::codegen::{Source, source};
-use crate::hal::{Matmul, Problem, Search};
+use crate::hal::Matmul;
 use crate::runtime::Launch;
-use crate::{Context, DType, Device, Result, Tensor, Winner};
+use crate::{Context, DType, Device, Result, Tensor};
 
 const TILES: Source = source!("matmul_tiles");
 
@@ -14,27 +14,13 @@ const MOST_TERMS: usize = 512;
 /// Those of whole tiles.
 const MOST_PRODUCTS: usize = 1 << 27;
 
-/// Whether this runs a product until the library has won a timing. Matrix cores would always win.
-pub(crate) fn is_first_guess(
-    device: &Device,
-    &Matmul { dtype, batch, m, n, k, .. }: &Matmul,
-) -> bool {
+/// Matrix cores would always win.
+pub(super) fn suits(device: &Device, &Matmul { dtype, batch, m, n, k, .. }: &Matmul) -> bool {
     (dtype, batch) == (DType::F32, 1)
         && k <= MOST_TERMS
         && [m, n, k].iter().fold(1_usize, |all, it| all.saturating_mul(it.next_multiple_of(SIDE)))
             <= MOST_PRODUCTS
-        && device.options.search == Search::Auto
         && !device.options.tf32
-        && !device.capabilities().is_cpu()
-        && device.settings().engines.is_empty()
-}
-
-/// Whether it is the first guess, and has not lost.
-pub(super) fn has_the_product(cx: &mut Context, product: &Matmul) -> Result<bool> {
-    Ok(is_first_guess(cx.device, product) && {
-        let winner = cx.winner(&Problem::Matmul(product.clone()))?;
-        winner.or(cx.device.settings().default_winner) != Some(Winner::Vendor)
-    })
 }
 
 /// Whether the matrices fill enough of a tile.
@@ -43,7 +29,7 @@ pub(super) fn gains(product: &Matmul) -> bool {
 }
 
 /// The tensors are laid out as the problem says.
-pub(crate) fn run(cx: &mut Context, product: &Matmul, [lhs, rhs, out]: [&Tensor; 3]) -> Result<()> {
+pub(super) fn run(cx: &mut Context, product: &Matmul, [lhs, rhs, out]: [&Tensor; 3]) -> Result<()> {
     let tiles = product.batch * product.m.div_ceil(SIDE) * product.n.div_ceil(SIDE);
     let mut launch = Launch::new(TILES);
     launch.input("lhs", lhs).input("rhs", rhs).output("out", out).constant("SIDE", SIDE);

@@ -2,7 +2,7 @@
 
 use crate::hal::Choice;
 use crate::hal::{Candidate, Convolution, DevicePtr, NormMode, Problem, Scratch, Search, Support};
-use crate::ops::matmul::tiles;
+use crate::ops::matmul::OwnKernel;
 use crate::ops::{convolution, copy};
 use crate::runtime::plans::Entry;
 use crate::{Context, DType, Result, Tensor, Winner};
@@ -38,7 +38,9 @@ impl Context<'_> {
                     let others = others(self.find(problem)?, &entry, is_pinned);
                     let vendors = Some(Entrant::Incumbent(entry));
                     let first = match problem {
-                        Problem::Matmul(it) if tiles::is_first_guess(self.device, it) => {
+                        Problem::Matmul(it)
+                            if OwnKernel::first_guess(self.device, it).is_some() =>
+                        {
                             [ours, vendors]
                         }
                         Problem::Matmul(_) => [vendors, None],
