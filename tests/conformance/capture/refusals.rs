@@ -1,8 +1,10 @@
 //! Closures that no replay could stand for.
 
+use std::sync::Mutex;
 use std::thread;
 
 use burn::nn::BatchNormConfig;
+use burn::tensor::Distribution;
 
 use super::*;
 use crate::endurance::model::Trainer;
@@ -75,7 +77,10 @@ fn work_that_no_replay_could_repeat_reruns_the_closure_and_says_why() {
 #[test]
 fn a_closure_that_does_other_work_in_each_run_is_rerun() {
     type Step = fn(&[Tensor<1>; 2], usize) -> Tensor<1>;
-    let steps: [Step; 7] = [
+    let steps: [Step; 10] = [
+        |[x, _], run| x.clone() * (run / 2) as f32,
+        |[x, _], run| x.clone() * (run % 4).min(1) as f32,
+        |[x, _], run| (run..4).fold(x.clone(), |it, _| it * 2.0),
         |[x, _], run| x.clone() * run as f32,
         |[x, _], run| x.clone() + floats([run as f32; 2], &x.device()),
         |[x, _], run| (x.clone() * 2.0).narrow(0, run % 2, 1),
@@ -106,6 +111,42 @@ fn a_result_of_another_thread_is_no_input_even_if_it_stays_alive() {
     });
     refresh(&input, floats([3.0, 4.0], &device));
     assert_eq!(values(&replay(&mut graph)[0]), [7.0, 9.0]);
+    assert_counted(&device, "graph capture", "another thread");
+}
+
+fn elsewhere<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    thread::scope(|scope| scope.spawn(work).join().unwrap())
+}
+
+#[test]
+fn a_closure_that_another_thread_works_for_is_rerun() {
+    type Step = fn(Tensor<1>, &Mutex<Tensor<1>>) -> Tensor<1>;
+    let steps: [Step; 4] = [
+        |x, _| elsewhere(|| x * 2.0),
+        |x, _| {
+            let doubled = x * 2.0;
+            elsewhere(|| doubled + 1.0)
+        },
+        |x, _| x.clone() * elsewhere(|| values(&x)[0]),
+        |x, state| {
+            elsewhere(|| state.lock().unwrap().inplace(|old| assign(old.clone(), old + 1.0)));
+            x + 1.0
+        },
+    ];
+    for step in steps {
+        agree_on(&private(|_| {}), |source| {
+            let input = RefCell::new(floats([1.0, 2.0], &source.device));
+            let state = Mutex::new(floats([0.0; 2], &source.device));
+            let mut graph = capture(&source.device, || step(input.borrow().clone(), &state));
+            refresh(&input, floats([3.0, 4.0], &source.device));
+            vec![replay(&mut graph).to_data(), state.lock().unwrap().to_data()]
+        });
+    }
+
+    let device = private(|_| {});
+    let draw = || Tensor::<1>::random([8], Distribution::Default, &device);
+    let mut graph = capture(&device, || elsewhere(draw));
+    assert_ne!(values(replay(&mut graph)), values(replay(&mut graph)));
     assert_counted(&device, "graph capture", "another thread");
 }
 

@@ -12,6 +12,7 @@ use foldhash::HashSet;
 use parking_lot::Mutex;
 
 use super::batch::{Extent, run_queue};
+use super::script::{HAS_HELPER, Source};
 use super::{Executor, Node, Queue};
 
 /// Work that was captured on a device.
@@ -49,6 +50,7 @@ struct Watched {
 }
 
 /// Where a capture began.
+#[derive(Clone)]
 struct Start {
     /// The position of its first node.
     first: u64,
@@ -99,6 +101,14 @@ impl Watch {
         ended.map(|(_, start, interest)| (start, interest))
     }
 
+    /// The queues that are being captured and where they began, unless `own` is among them.
+    fn captures_beside(&self, own: &'static Queue) -> Vec<(&'static Queue, Start)> {
+        if !self.is_on() || own.script.run() != 0 {
+            return Vec::new();
+        }
+        self.state.lock().captures.iter().map(|(queue, start, _)| (*queue, start.clone())).collect()
+    }
+
     /// Oldest first. They stay weak, so that none counts as held because of this list.
     fn pending(&self) -> Vec<Weak<Node>> {
         let nodes = &mut self.state.lock().nodes;
@@ -143,15 +153,32 @@ impl Executor {
         let (Start { first, run_before }, interest) = self.watch.end(queue).unwrap_or_else(never);
         run_queue(self, queue, Extent::All, None);
         self.compute(|node| std::ptr::eq(node.queue, queue) && node.position >= first);
-        if !queue.script.end() {
-            let reason = "the scalars, uploads, offsets or operands of the captured work change from run to \
-                          run, and would not in a replay: keep such a value in a tensor, and refresh that";
+        if let Some(reason) = queue.script.end() {
             self.device.invalidate_capture(&queue.faults, reason);
         }
         let flushed = self.flush().inspect_err(|_| self.device.discard_capture(&queue.faults));
         let graph = flushed.and_then(|()| self.device.end_capture(&queue.faults, run_before));
         let graph = self.count_refusal(graph)?.into();
         Ok(CapturedGraph(Arc::new(Captured { executor: self, graph, _interest: interest })))
+    }
+
+    /// Tells other threads' captures that this one reads a value, in case it does so for them.
+    pub(super) fn note_use(&self, own: &'static Queue, node: &Node) {
+        for (queue, start) in self.watch.captures_beside(own) {
+            let buffer = node.ready().map(|it| it.buffer_serial());
+            buffer.inspect(|&it| queue.script.note_borrowed(Source::Buffer(it)));
+            let is_new = node.position >= start.first || buffer >= Some(start.run_before.end);
+            if is_new && std::ptr::eq(node.queue, queue) {
+                self.device.invalidate_capture(&queue.faults, HAS_HELPER);
+            }
+        }
+    }
+
+    /// Likewise, that it draws random numbers.
+    pub(crate) fn note_draw(&self) {
+        for (queue, _) in self.watch.captures_beside(self.queue()) {
+            queue.script.note_borrowed(Source::RandomNumbers);
+        }
     }
 
     /// Launches the pending work that reads a value which is about to be overwritten, if a graph

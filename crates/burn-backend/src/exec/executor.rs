@@ -147,6 +147,7 @@ impl Executor {
         let mut made = own.between_syncs.lock();
         *made = made.end..self.device.allocator().buffers_made();
         drop(made);
+        own.script.note_sync();
         self.device.synchronize()?;
         own.take_errors(&self.device)?;
         // One report stands for all the threads that have ended.
@@ -223,6 +224,7 @@ impl Executor {
             self.launch(node);
         }
         run_queue(self, own, Extent::All, Some(node));
+        self.note_use(own, node);
         node.result().inspect_err(|error| own.forget_failure(error))
     }
 }

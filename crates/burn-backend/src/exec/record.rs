@@ -116,6 +116,7 @@ impl Operation<'_> {
                 executor.launch(&input.node);
             }
             queue.script.note_operand(&input.node);
+            executor.note_use(queue, &input.node);
             inputs.push(input.node);
         }
         if executor.device.settings().does_nothing {

@@ -29,6 +29,7 @@ pub(crate) fn random(
     executor.note_argument(parameters.map(f64::to_bits));
     let sampler = Sampler::new(distribution, storage(dtype))
         .unwrap_or_else(|error| panic!("random: {error}"));
+    executor.note_draw();
     // Reserved now, so that it does not matter when, or whether, the tensor is computed.
     let position = executor.generator.lock().reserve(&sampler, shape.num_elements());
     Operation {
