@@ -243,6 +243,34 @@ fn an_infinite_gradient_of_output_padding_reaches_no_tap() {
     assert_eq!(numbers(&weight.grad(&gradients).unwrap().into_data()), [5.0, 11.0]);
 }
 
+#[test]
+fn an_f16_gradient_is_finite_where_only_a_part_of_its_sum_would_overflow() {
+    for (workspace_limit, batch) in [(1 << 30, 2), (1 << 30, 40), (400, 2)] {
+        let device = private(|settings| {
+            untuned(settings);
+            settings.plans.workspace_limit = workspace_limit;
+        });
+        // Terms of ±65,536 cancel between the halves of the batch, and between taps.
+        let signs = |shape: [usize; 4], axis: usize, device: &Device| {
+            let mut line = [1; 4];
+            line[axis] = shape[axis];
+            let signs =
+                (0..shape[axis]).map(|at| if 2 * at < shape[axis] { 256.0 } else { -256.0 });
+            let signs = TensorData::new(signs.collect::<Vec<f32>>(), line);
+            Tensor::<4>::from_data(signs, (device, DType::F16)).expand(shape)
+        };
+        let (training, options) = (device.autodiff(), ConvOptions::new([1; 2], [0; 2], [1; 2], 1));
+        let x = signs([batch, 2, 21, 4], 0, &training).require_grad();
+        let weight = signs([3, 2, 2, 2], 2, &training).require_grad();
+        let gradients = (conv2d(x.clone(), weight.clone(), None, options) * 256.0).sum().backward();
+        let inner_rows = x.grad(&gradients).unwrap().narrow(2, 1, 19);
+        for gradient in [weight.grad(&gradients).unwrap(), inner_rows] {
+            let values = numbers(&gradient.into_data());
+            assert!(values.iter().all(|&it| it == 0.0), "{workspace_limit}, {batch}: {values:?}");
+        }
+    }
+}
+
 /// Padding is multiplied in a convolution and in its weight's gradient, and has no part in the data's.
 #[test]
 fn an_infinite_weight_or_gradient_meets_padding_alike_on_every_route() {

@@ -3,6 +3,7 @@
 //! The columns of as many samples as fit form a `[groups, channels per group × taps, samples ×
 //! positions]` matrix. A half type is widened first, unless matrix cores multiply it.
 
+use super::repair::after_partial_sums;
 use crate::codegen::{Source, source};
 use crate::hal::{Convolution, Direction, Geometry};
 use crate::ops::{copy, elementwise, matmul::matmul};
@@ -92,7 +93,14 @@ pub(super) fn convolve(
             sum.expect("the batch is not empty").view(|_| Layout::contiguous(&problem.weight))
         }
     };
-    copy::cast(cx, &result, problem.dtype)
+    let result = copy::cast(cx, &result, problem.dtype)?;
+    if direction == Direction::BackwardData
+        || direction == Direction::BackwardWeight && samples < batch
+    {
+        let parts = factor_type(cx.device, problem);
+        after_partial_sums(cx, (problem, direction), parts, [first, second, &result])?;
+    }
+    Ok(result)
 }
 
 /// Adds up `[batch, channels × taps, positions..]` into the geometry's input.

@@ -1,5 +1,5 @@
-//! Puts right a solver's non-finite values: an overflow that it clamped, NaN that it spread, and its
-//! own way with padding.
+//! Puts right a solver's non-finite values: an overflow that it clamped or that only a partial sum
+//! had, NaN that it spread, and its own way with padding.
 //!
 //! As on Flex, padding is zeros that are multiplied, so a non-finite weight or output gradient that
 //! meets it gives NaN. The data gradient has a term only where a tap lands.
@@ -18,24 +18,23 @@ const GAP_REPAIR: Source = source!("gap_repair", "terms.hip");
 /// So many read an element each in about the time of an empty launch.
 const GAP_THREADS: usize = 1 << 15;
 
+/// Follows a route that adds up partial sums which were rounded to `parts`. The result is packed.
+pub(super) fn after_partial_sums(
+    cx: &mut Context,
+    task: (&Convolution, Direction),
+    parts: DType,
+    tensors: [&Tensor; 3],
+) -> Result<()> {
+    sum_again(cx, task, Suspects { overflows: parts == DType::F16, ..Suspects::default() }, tensors)
+}
+
 /// Follows a plan with these traits, on the same tensors.
 pub(super) fn repair(
     cx: &mut Context,
-    (problem, direction): (&Convolution, Direction),
+    task @ (problem, direction): (&Convolution, Direction),
     traits: &Traits,
-    [first, second, result]: [&Tensor; 3],
+    tensors @ [_, second, result]: [&Tensor; 3],
 ) -> Result<()> {
-    let sides = match direction {
-        Direction::Forward => [first, second, result],
-        Direction::BackwardData => [result, first, second],
-        Direction::BackwardWeight => [first, result, second],
-    };
-    let launch = |source| {
-        let mut launch = Launch::new(source);
-        Terms::of(problem, direction, sides).bind(&mut launch);
-        launch.output("result", result);
-        launch
-    };
     let is_data_gradient = direction == Direction::BackwardData;
     let may_fill_gaps = is_data_gradient && !traits.has_exact_edges && problem.has_gaps();
     let spreads = traits.spreads_non_finite
@@ -45,28 +44,70 @@ pub(super) fn repair(
         DType::BF16 if traits.clamps_overflow => Some(half::bf16::MAX.to_f64()),
         _ => None,
     };
-    if spreads || greatest.is_some() {
-        let mut launch = launch(REPAIR);
-        launch.constant("SPREADS", spreads).constant("CLAMPS", greatest.is_some());
-        launch.number("greatest", Number::float(greatest.unwrap_or_default(), DType::F32));
-        read_whole(cx, launch, result)?;
-    }
+    // The solver that clamps a data gradient adds up columns of the result's type.
+    let has_parts = traits.rounds_after_each_sample && problem.input[0] > 1
+        || traits.clamps_overflow && is_data_gradient;
+    let overflows = has_parts && problem.dtype == DType::F16;
+    sum_again(cx, task, Suspects { spreads, greatest, overflows }, tensors)?;
     if may_fill_gaps && !spreads {
         let (channels, taps) = (problem.input[1], problem.weight[2..].iter().product::<usize>());
         let channel_len = result.len() / channels;
         let sharers = (GAP_THREADS / (channels * taps)).clamp(1, channel_len);
-        let (mut launch, threads) = (launch(GAP_REPAIR), channels * taps * sharers);
+        let (mut launch, threads) = (launch(GAP_REPAIR, task, tensors), channels * taps * sharers);
         launch.size("channel_len", channel_len).size("sharers", sharers);
         launch.size("threads", threads).run_each(cx, threads)?;
     }
     if !is_data_gradient && !traits.has_exact_edges && problem.is_padded() {
-        let (mut launch, terms) = (launch(PADDING_NAN), Terms::of(problem, direction, sides));
+        let (mut launch, terms) = (launch(PADDING_NAN, task, tensors), terms(task, tensors));
         terms.sides[if direction == Direction::Forward { 1 } else { 2 }]
             .bind(&mut launch, "factor");
         launch.input("factor", second);
         read_whole(cx, launch, second)?;
     }
     Ok(())
+}
+
+/// See `convolution_repair.hip`.
+#[derive(Default)]
+struct Suspects {
+    spreads: bool,
+    greatest: Option<f64>,
+    overflows: bool,
+}
+
+fn sum_again(
+    cx: &mut Context,
+    task: (&Convolution, Direction),
+    Suspects { spreads, greatest, overflows }: Suspects,
+    tensors: [&Tensor; 3],
+) -> Result<()> {
+    if !(spreads || greatest.is_some() || overflows) {
+        return Ok(());
+    }
+    let mut launch = launch(REPAIR, task, tensors);
+    launch.constant("SPREADS", spreads).constant("CLAMPS", greatest.is_some());
+    launch.constant("OVERFLOWS", overflows);
+    launch.number("greatest", Number::float(greatest.unwrap_or_default(), DType::F32));
+    read_whole(cx, launch, tensors[2])
+}
+
+fn terms<'t>(
+    (problem, direction): (&Convolution, Direction),
+    [first, second, result]: [&'t Tensor; 3],
+) -> Terms<'t> {
+    let sides = match direction {
+        Direction::Forward => [first, second, result],
+        Direction::BackwardData => [result, first, second],
+        Direction::BackwardWeight => [first, result, second],
+    };
+    Terms::of(problem, direction, sides)
+}
+
+fn launch(source: Source, task: (&Convolution, Direction), tensors: [&Tensor; 3]) -> Launch {
+    let mut launch = Launch::new(source);
+    terms(task, tensors).bind(&mut launch);
+    launch.output("result", tensors[2]);
+    launch
 }
 
 /// Runs a kernel of `suspects.hip`.

@@ -1,6 +1,7 @@
 //! A convolution in pieces: one that is too large for a single call or for the workspace limit, or
 //! whose weight gradient would be rounded too often in one.
 
+use super::repair::after_partial_sums;
 use super::{allocate, solve};
 use crate::hal::{Convolution, Direction, Format, Problem};
 use crate::ops::{copy, elementwise};
@@ -93,7 +94,7 @@ pub(super) fn convolve(
             let term = solve(cx, &piece.problem, direction, given, None)?;
             add_term(cx, &mut terms, term)?;
         }
-        return Ok(sum(cx, terms, problem.dtype)?.remove(0));
+        return weight_gradient(cx, problem, [first, second], terms);
     }
     let result = allocate(cx.device, problem, problem.sides(direction)[2].1)?;
     // Along a spatial axis, the inputs of neighbouring pieces overlap or leave gaps.
@@ -114,6 +115,9 @@ pub(super) fn convolve(
             let part = part.view(|it| it.narrow(split.axis, piece.before, piece.input.1));
             elementwise::apply_into(cx, Function::Add, &[covered.clone(), part], &[], &covered)?;
         }
+    }
+    if is_summed {
+        after_partial_sums(cx, (problem, direction), problem.dtype, [first, second, &result])?;
     }
     Ok(result)
 }
@@ -140,7 +144,18 @@ pub(super) fn long_half_sum(
         }
         start += len;
     }
-    Ok(sum(cx, terms, problem.dtype)?.remove(0))
+    weight_gradient(cx, problem, [input, output], terms)
+}
+
+fn weight_gradient(
+    cx: &mut Context,
+    problem: &Convolution,
+    [input, output]: [&Tensor; 2],
+    terms: Tensors,
+) -> Result<Tensor> {
+    let (total, task) =
+        (sum(cx, terms, problem.dtype)?.remove(0), (problem, Direction::BackwardWeight));
+    after_partial_sums(cx, task, problem.dtype, [input, output, &total]).map(|()| total)
 }
 
 fn sums_in_one_call(cx: &mut Context, problem: &Convolution, left: usize) -> Result<usize> {

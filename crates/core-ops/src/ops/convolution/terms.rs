@@ -9,13 +9,13 @@ use crate::runtime::Launch;
 pub(crate) struct Side<'t> {
     pub(crate) tensor: &'t Tensor,
     pub(crate) shape: [usize; 6],
-    pub(crate) strides: [usize; 6],
+    pub(crate) strides: [isize; 6],
 }
 
 impl Side<'_> {
     pub(super) fn bind(&self, launch: &mut Launch, name: &'static str) {
         launch.indices(name, "_shape", self.shape.into_iter().map(|it| it as isize));
-        launch.indices(name, "_stride", self.strides.into_iter().map(|it| it as isize));
+        launch.indices(name, "_stride", self.strides.into_iter());
     }
 }
 
@@ -28,27 +28,24 @@ pub(crate) struct Terms<'t> {
 }
 
 impl<'t> Terms<'t> {
-    /// The tensors are packed as the problem says.
+    /// The tensors have the problem's shapes.
     pub(crate) fn of(
         conv: &Convolution,
         direction: Direction,
         [input, weight, output]: [&'t Tensor; 3],
     ) -> Self {
         // `grouped` is the axis that the groups share out.
-        let side = |tensor, shape: &[usize], grouped: usize| {
-            let (strides, mut sizes) = (conv.format.strides(shape), [shape[0], shape[1]]);
+        let side = |tensor: &'t Tensor, grouped: usize| {
+            let (shape, strides) = (tensor.shape(), tensor.layout().strides());
+            let mut sizes = [shape[0], shape[1]];
             sizes[grouped] /= conv.groups;
             let ([z, y, x], [z_stride, y_stride, x_stride]) =
                 (three(&shape[2..], 1), three(&strides[2..], 0));
-            let group_stride = sizes[grouped] * strides[grouped];
+            let group_stride = sizes[grouped] as isize * strides[grouped];
             let strides = [strides[0], group_stride, strides[1], z_stride, y_stride, x_stride];
             Side { tensor, shape: [sizes[0], conv.groups, sizes[1], z, y, x], strides }
         };
-        let sides = [
-            side(input, &conv.input, 1),
-            side(weight, &conv.weight, 0),
-            side(output, &conv.output, 1),
-        ];
+        let sides = [side(input, 1), side(weight, 0), side(output, 1)];
         let windows = [three(&conv.stride, 1), three(&conv.padding, 0), three(&conv.dilation, 1)];
         Self { sides, direction, windows }
     }
@@ -76,6 +73,6 @@ impl<'t> Terms<'t> {
     }
 }
 
-fn three(values: &[usize], filler: usize) -> [usize; 3] {
+fn three<T: Copy>(values: &[T], filler: T) -> [T; 3] {
     std::array::from_fn(|axis| (axis + values.len()).checked_sub(3).map_or(filler, |it| values[it]))
 }

@@ -41,7 +41,9 @@ pub(super) fn convolution(
     use Role::*;
     let sides = [[Input, InputGrad], [Weight, WeightGrad], [Output, OutputGrad]]
         .map(|[role, gradient]| operands.get(role).unwrap_or_else(|| &operands[gradient]));
-    sums(cx, judge, &Terms::of(conv, direction, sides))
+    let shapes = [&conv.input, &conv.weight, &conv.output];
+    let sides = [0, 1, 2].map(|at| sides[at].view(|_| Layout::in_format(shapes[at], conv.format)));
+    sums(cx, judge, &Terms::of(conv, direction, sides.each_ref()))
 }
 
 /// A product is a convolution of single pixels, with a group for each matrix.
@@ -58,7 +60,7 @@ pub(super) fn product(
                 batch_stride| Side {
         tensor: &operands[role],
         shape: [outer, batch, inner, 1, 1, 1],
-        strides: [outer_step, batch_stride, inner_step, 0, 0, 0],
+        strides: [outer_step, batch_stride, inner_step, 0, 0, 0].map(|it: usize| it as isize),
     };
     let [down, across] = rhs.steps();
     let sides = [
