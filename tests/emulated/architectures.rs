@@ -1,12 +1,13 @@
 //! Which fusion plans MIOpen has on each architecture. A refused one runs unfused, and is counted.
 
 use burn::tensor::DType::{BF16, F16, F32};
+use burn::tensor::Tensor;
 use burn::tensor::activation::{leaky_relu, relu, sigmoid, tanh};
-use burn::tensor::module::{conv1d, conv3d};
+use burn::tensor::module::{conv1d, conv2d, conv3d};
 use burn::tensor::ops::ConvOptions;
 
 use crate::child::{is_child, rerun_on};
-use crate::harness::miopen;
+use crate::harness::{miopen, numbers};
 use crate::layers::{CONV, Conv, inference_norm};
 use crate::route::{Route, UNSUPPORTED, first, forward};
 
@@ -84,6 +85,17 @@ fn a_fused_convolution_may_be_strided_and_lack_a_bias_but_must_be_planar() {
 #[test]
 fn gfx90a_fuses_convolutions_and_norms() {
     check("gfx90a", None);
+}
+
+#[test]
+fn gfx90a_convolves_a_subnormal_f16() {
+    if !is_child() {
+        return drop(rerun_on("gfx90a", &[]));
+    }
+    let [x, weight] =
+        [-20, 10].map(|it| Tensor::<4>::full([2; 4], 2_f32.powi(it), (&miopen(), F16)));
+    let y = conv2d(x, weight, None, ConvOptions::new([1; 2], [0; 2], [1; 2], 1));
+    assert_eq!(numbers(&y.into_data()), [2_f64.powi(-7); 4]);
 }
 
 #[test]

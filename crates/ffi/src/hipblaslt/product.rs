@@ -116,6 +116,9 @@ impl Product {
             DataType::F16 if errata.f16_flags != 0 => {
                 return refuse("would flush f16's subnormals on this GPU");
             }
+            DataType::BF16 if batch.saturating_mul(m * n) > errata.bf16_result => {
+                return refuse("would lose the end of a bf16 result of 2 GiB on this GPU");
+            }
             DataType::F16 => sys::HIP_R_16F,
             DataType::BF16 => sys::HIP_R_16BF,
             DataType::F32 => sys::HIP_R_32F,

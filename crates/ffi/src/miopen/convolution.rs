@@ -169,6 +169,12 @@ impl Convolution {
                 let attribute = sys::MIOPEN_CONVOLUTION_ATTRIB_DETERMINISTIC;
                 call!(library, miopenSetConvolutionAttribute(owned.raw, attribute, 1))?;
             }
+            if shape.dtype == DataType::F16 {
+                // Only gfx90a reads this. Without it, the forward pass flushes subnormals there, and
+                // that pass is also a transposed convolution's gradient.
+                let attribute = sys::MIOPEN_CONVOLUTION_ATTRIB_FP16_ALT_IMPL;
+                call!(library, miopenSetConvolutionAttribute(owned.raw, attribute, 1))?;
+            }
             if shape.dtype == DataType::F32 && has_math_type(handle)? {
                 // Its default is meant to change, so it is set either way. MIOpen's deterministic
                 // gradient is faulty in TF32.

@@ -1,4 +1,4 @@
-//! What rocBLAS gets wrong on some GPUs unless it is asked in another way.
+//! What rocBLAS and hipBLASLt get wrong on some GPUs unless they are asked in another way.
 
 /// `rocblas_gemm_flags_fp16_alt_impl`. The functions take flags as a plain integer.
 const FP16_ALT: u32 = 0x4;
@@ -14,6 +14,8 @@ pub(crate) struct Errata {
     /// The flags of an `f16` product. gfx90a's matrix units flush subnormals, which loses every
     /// gradient below 6e-5. Its alternate kernels keep them, at the precision of `bf16`.
     pub f16_flags: u32,
+    /// The most elements of a `bf16` result of hipBLASLt's. On gfx950 it loses those past 2 GiB.
+    pub bf16_result: usize,
 }
 
 impl Errata {
@@ -22,6 +24,7 @@ impl Errata {
         Self {
             piece: if architecture.starts_with("gfx12") { GFX12_PIECE } else { usize::MAX },
             f16_flags: if flushes { FP16_ALT } else { 0 },
+            bf16_result: if architecture == "gfx950" { (1 << 30) - 1 } else { usize::MAX },
         }
     }
 }

@@ -1,14 +1,14 @@
-//! Matrix products on the architectures where rocBLAS needs care.
+//! Matrix products on the architectures where the libraries need care.
 
 use std::process::Command;
 use std::{env, thread};
 
-use burn_miopen_ffi::Element;
-use burn_miopen_ffi::hip::Buffer;
+use burn_miopen_ffi::hip::{Buffer, Runtime};
 use burn_miopen_ffi::rocblas::{Gemm, GemmShape, Matrix};
+use burn_miopen_ffi::{DataType, Element, Support, hipblaslt};
 use half::f16;
 
-use crate::fixture::{Gpu, assert_close, supported};
+use crate::fixture::{Gpu, assert_close, search, supported};
 
 /// The emulated GPU if it has this architecture. Otherwise the test is rerun there, and must pass.
 fn on(architecture: &str) -> Option<Gpu> {
@@ -72,4 +72,20 @@ fn gfx942_rounds_to_tf32_only_when_allowed() {
     let Some(gpu) = on("gfx942") else { return };
     let fine = 1.0 + 2_f32.powi(-12);
     assert_eq!([false, true, false].map(|tf32| times(&gpu, fine, 1.0, tf32)), [fine, 1.0, fine]);
+}
+
+#[test]
+fn hipblaslt_gets_no_bf16_result_of_2_gib_on_gfx950() {
+    let Some(gpu) = on("gfx950") else { return };
+    let library = hipblaslt::Library::load(&search(), &Runtime::load(&search()).unwrap()).unwrap();
+    let handle = supported(hipblaslt::Handle::new(&library, &gpu.stream));
+    let is_taken = |dtype, m| {
+        let (n, k, deterministic, tf32) = (1 << 15, 8, false, false);
+        let [lhs, rhs] =
+            [k, n].map(|leading| Matrix { column_major: false, leading, batch_stride: 0 });
+        let shape = GemmShape { dtype, batch: 1, m, n, k, lhs, rhs, deterministic, tf32 };
+        matches!(hipblaslt::Product::new(&handle, shape, Default::default()), Ok(Support::Yes(_)))
+    };
+    assert!(is_taken(DataType::BF16, (1 << 15) - 1) && is_taken(DataType::F16, 1 << 15));
+    assert!(!is_taken(DataType::BF16, 1 << 15));
 }
