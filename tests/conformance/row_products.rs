@@ -118,6 +118,14 @@ fn what_lies_between_the_products_and_their_gate_can_be_read_and_differentiated(
 }
 
 #[test]
+fn a_row_of_one_element_can_multiply_its_own_product() {
+    agree(|source| {
+        let [x, weight] = [(); 2].map(|()| source.float([1, 1], F32));
+        read![x.clone().matmul(x.matmul(weight)) * 2.0]
+    });
+}
+
+#[test]
 fn a_repeated_gate_takes_each_steps_scalar_on_either_route() {
     for winner in [Winner::Kernel, Winner::Vendor] {
         let device = private(|settings| settings.clock = Some(favouring(winner)));

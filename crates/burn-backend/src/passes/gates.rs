@@ -37,7 +37,10 @@ fn sibling(graph: &Graph, users: &[Ids], id: Id) -> Option<Id> {
     else {
         return None;
     };
-    let is_row = product.shape.last() == Some(&product.len()) && graph[matrix].len() > 0;
+    // With a depth of one, the next product's matrix could be this product.
+    let is_row = product.shape.last() == Some(&product.len())
+        && graph[row].len() > 1
+        && graph[matrix].len() > 0;
     (is_row && product.dtype.is_float()).then_some(())?;
     users[row].iter().copied().find(|&other| {
         other > id
