@@ -130,11 +130,11 @@ proptest! {
     #[test]
     fn fusion_changes_no_value(
         steps in prop::collection::vec((0..9_u8, 0..64_usize, 0..64_usize, prop::bool::weighted(0.3)), 8..24),
-        dtype in prop::sample::select(vec![F32, DType::BF16]),
+        dtype in prop::sample::select(vec![F32, DType::BF16, DType::F16]),
     ) {
         static UNFUSED: std::sync::LazyLock<Device> = std::sync::LazyLock::new(|| private(|settings| settings.fusion = false));
         let [fused, unfused] = [&miopen(), &*UNFUSED].map(|device| run_sequence(device, dtype, &steps));
-        let bits = |results: &[TensorData]| results.iter().map(numbers).collect::<Vec<_>>();
+        let bits = |results: &[TensorData]| results.iter().flat_map(numbers).map(f64::to_bits).collect::<Vec<_>>();
         prop_assert_eq!(bits(&fused), bits(&unfused));
         for (actual, expected) in fused.iter().zip(run_sequence(&Device::flex(), dtype, &steps)) {
             assert_agrees(actual, &expected, "against Flex");

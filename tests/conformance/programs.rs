@@ -1,11 +1,13 @@
 //! Random programs over all families of operations, judged against Flex in f64.
 
+use std::cell::Cell;
+
 use burn::tensor::IndexingUpdateOp::Add;
 use burn::tensor::activation::{log_softmax, relu, sigmoid, softmax};
 use burn::tensor::module::{
-    avg_pool2d, batch_norm, batch_norm_train, conv_transpose2d, conv2d, layer_norm,
+    avg_pool2d, batch_norm, batch_norm_train, conv_transpose2d, conv2d, layer_norm, max_pool2d,
 };
-use burn::tensor::ops::{AvgPoolOptions, ConvOptions, ConvTransposeOptions};
+use burn::tensor::ops::{AvgPoolOptions, ConvOptions, ConvTransposeOptions, MaxPoolOptions};
 use burn::tensor::{DType, Device, Tensor, s};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
@@ -53,6 +55,7 @@ operations! { |x, y, side, source|
     Assign => x.slice_assign(s![1..1 + side / 2], y.slice(s![..;2])),
     Mean => x - y.mean_dim(1),
     Total => x + y.sum_dims(&[0, 2, 3]) / side.pow(3) as f64,
+    Range => x + y.clone().max_dim(3) - y.min_dim(1),
     Scan => x.cumsum(3) / side as f64,
     Softmax => softmax(x, 3),
     LogSoftmax => log_softmax(x, 1) / 4.0,
@@ -66,10 +69,17 @@ operations! { |x, y, side, source|
     Linear => x.matmul(y.slice(s![0, 0]).tanh()) / (side / 2) as f64,
     Convolution => conv2d(x, filter(y.clone()), Some(vector(y)), ConvOptions::new([1; 2], [1; 2], [1; 2], 1)),
     Depthwise => conv2d(x, filter(y).narrow(1, 0, 1), None, ConvOptions::new([1; 2], [1; 2], [1; 2], side)),
+    Strided => conv2d(x, filter(y), None, ConvOptions::new([2; 2], [1; 2], [1; 2], 1)).repeat(&[1, 1, 2, 2]),
     Transposed => conv_transpose2d(x, filter(y), None, ConvTransposeOptions::new([1; 2], [1; 2], [0; 2], [1; 2], 1)),
     Pool => {
         let (kernel_size, stride, padding) = ([3; 2], [1; 2], [(1, 1); 2]);
         avg_pool2d(x, AvgPoolOptions { kernel_size, stride, padding, count_include_pad: true, ceil_mode: false })
+    },
+    MaxPool => max_pool2d(x, MaxPoolOptions { stride: [2; 2], ..MaxPoolOptions::new([2; 2]) }).repeat(&[1, 1, 2, 2]),
+    // In steps, since Flex's own `attention` makes zeros of NaN.
+    Attention => {
+        let scores = x.clone().tanh().matmul(y.tanh().transpose()) / 2.0;
+        softmax(scores.mask_fill(source.mask([side; 4]), -1e4), 3).matmul(x)
     },
     TrainingNorm => batch_norm_train(x, vector(y.clone()), vector(y.flip([0])), EPSILON).output,
     FrozenNorm => {
@@ -82,11 +92,20 @@ operations! { |x, y, side, source|
     Scatter => x.scatter(2, source.int([side; 4], DType::I32, 0..side as i64), y / 2.0, Add),
 }
 
-/// Without NaN, since algorithms differ in whether a tap that meets padding is multiplied at all.
+impl Op {
+    fn smoothed(self) -> Self {
+        match self {
+            Self::Relu => Self::KinklessRelu,
+            Self::Range => Self::Mean,
+            Self::MaxPool => Self::Pool,
+            smooth => smooth,
+        }
+    }
+}
+
 fn filter(values: Tensor<4>) -> Tensor<4> {
     let [side, ..] = values.dims();
-    let taps = values.slice(s![.., .., 1..4, 1..4]).tanh() / side as f64;
-    taps.clone().mask_fill(taps.is_nan(), 0.0)
+    values.slice(s![.., .., 1..4, 1..4]).tanh() / side as f64
 }
 
 fn vector(values: Tensor<4>) -> Tensor<1> {
@@ -135,14 +154,10 @@ fn programs() -> impl Strategy<Value = Program> {
     let non_finite = prop::option::weighted(0.3, select(&SPECIALS[..3]));
     (prop::collection::vec(step, 1..14), side, dtype, views(), any::<bool>(), non_finite).prop_map(
         |(mut steps, side, dtype, view, differentiates, non_finite)| {
-            // Among many or coarse values, rounding would put one on the other side of the kink.
+            // Among many or coarse values, rounding would put one on the other side of a kink.
             if differentiates && (side, dtype) != (SIDES[0], DType::F32) {
-                steps
-                    .iter_mut()
-                    .filter(|it| it.op == Op::Relu)
-                    .for_each(|it| it.op = Op::KinklessRelu);
+                steps.iter_mut().for_each(|it| it.op = it.op.smoothed());
             }
-            let non_finite = non_finite.filter(|_| !differentiates);
             Program { steps, side, dtype, view, differentiates, non_finite }
         },
     )
@@ -183,15 +198,19 @@ impl Program {
             }
             values.push(result);
         }
+        let mut results: Vec<_> = results.iter().map(numbers).collect();
         if let Some(variables) = variables {
             let weighted = |it: &Tensor<4>| it.clone() * source.float(shape, dtype);
             let terms = values.iter().chain(&variables).map(weighted);
             let gradients = terms.reduce(|sum, term| sum + term).unwrap().sum().backward();
-            results.extend(variables.map(|it| it.grad(&gradients).unwrap().into_data()));
+            // Whether a spoilt gradient is NaN or infinite depends on how its formula is factored.
+            let spoilt = |it: f64| if it.is_finite() { it } else { f64::NAN };
+            let gradients = variables.map(|it| numbers(&it.grad(&gradients).unwrap().into_data()));
+            results.extend(gradients.map(|it| it.into_iter().map(spoilt).collect()));
         }
-        results.extend(values.into_iter().map(Tensor::into_data));
+        results.extend(values.into_iter().map(|it| numbers(&it.into_data())));
         source.device = device;
-        results.iter().map(numbers).collect()
+        results
     }
 
     /// The same, but for what one step holds or does afterwards.
@@ -238,8 +257,11 @@ fn for_each_program(stride: u32, test: impl Fn(Program) -> Result<(), TestCaseEr
 
 #[test]
 fn a_random_program_is_as_exact_as_on_flex() {
-    let device = private(untuned);
+    // The first has the default's routes, and the second its fusion plans at first sight.
+    let devices = [private(|_| {}), private(untuned)];
+    let totals = Cell::new([0.0; 2]);
     for_each_program(1, |program| {
+        let device = &devices[program.steps.len() % 2];
         let exact = program.run(&mut Source::exact());
         let [ours, flex] = [device.clone(), Device::flex()]
             .map(|it| error(&program.run(&mut Source::new(it)), &exact));
@@ -247,9 +269,14 @@ fn a_random_program_is_as_exact_as_on_flex() {
         prop_assume!(flex.is_finite());
         // Two orders of summation differ by chance, so a step may add one more rounding than Flex's.
         let chance = program.steps.len() as f64 * program.dtype.finfo().unwrap().epsilon;
+        totals.update(|[mine, theirs]| [mine + ours / chance, theirs + flex / chance]);
         prop_assert!(ours <= 2.0 * flex + chance, "an error of {ours:e}, and Flex has {flex:e}");
         Ok(())
     });
+    // Over many programs, chance evens out.
+    let [ours, flex] = totals.get();
+    println!("errors of {ours} roundings for each step in all, and Flex has {flex}");
+    assert!(ours <= flex);
 }
 
 #[test]

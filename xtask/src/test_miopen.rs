@@ -25,8 +25,12 @@ const EVERYTHING: [Selection; 2] = [(&[], &[]), (&["--test", "emulated"], &[])];
 const KERNELS: [Selection; 2] =
     [(&["--test", "conformance"], &[]), (&["--test", "emulated"], &["kernel", "real_card"])];
 
-/// What the matrix instructions of a card can change.
-const MATRIX_KERNELS: [Selection; 1] = [(&["--test", "conformance"], &["attention::"])];
+/// What the matrix instructions of a card can change, and the example's training.
+const MATRIX_KERNELS: [Selection; 1] =
+    [(&["--test", "conformance"], &["attention::", "example::default"])];
+
+/// Only the later release has sound graphs, and only the default architecture many fusion plans.
+const GRAPHS: [Selection; 1] = [(&["--test", "emulated"], &["fusion_plans_are_replayed"])];
 
 type Pass<'a> = (Release, &'a str, &'static [Selection]);
 
@@ -72,6 +76,7 @@ fn passes<'a>(
     // A test matches any of several filters, so ours would widen the caller's choice.
     if release.is_none() && !has_filter(arguments) {
         passes.push((Release::Seven, WIDE_ARCH, &KERNELS));
+        passes.push((Release::Seven, DEFAULT_ARCH, &GRAPHS));
         passes.extend(WMMA_ARCHS.map(|arch| (Release::Seven, arch, &MATRIX_KERNELS[..])));
     }
     passes
