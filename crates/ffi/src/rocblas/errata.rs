@@ -1,5 +1,8 @@
 //! What rocBLAS and hipBLASLt get wrong on some GPUs unless they are asked in another way.
 
+use super::GemmShape;
+use crate::DataType;
+
 /// `rocblas_gemm_flags_fp16_alt_impl`. The functions take flags as a plain integer.
 const FP16_ALT: u32 = 0x4;
 
@@ -14,7 +17,8 @@ pub(crate) struct Errata {
     /// The flags of an `f16` product. gfx90a's matrix units flush subnormals, which loses every
     /// gradient below 6e-5. Its alternate kernels keep them, at the precision of `bf16`.
     pub f16_flags: u32,
-    /// The most elements of a `bf16` result of hipBLASLt's. On gfx950 it loses those past 2 GiB.
+    /// The most elements of one call's `bf16` result. On gfx950 hipBLASLt loses those past 2 GiB,
+    /// and rocBLAS hands it such products.
     pub bf16_result: usize,
 }
 
@@ -26,5 +30,35 @@ impl Errata {
             f16_flags: if flushes { FP16_ALT } else { 0 },
             bf16_result: if architecture == "gfx950" { (1 << 30) - 1 } else { usize::MAX },
         }
+    }
+
+    /// The most matrices, and the most rows, of this product in one call.
+    pub fn pieces(&self, &GemmShape { dtype, m, n, .. }: &GemmShape) -> [usize; 2] {
+        let elements = if dtype == DataType::BF16 { self.bf16_result } else { usize::MAX };
+        // A power of two keeps pieces aligned.
+        let rows = 1 << (elements / n.max(1)).max(1).ilog2();
+        [(elements / (m * n).max(1)).max(1), rows].map(|it| it.min(self.piece))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::rocblas::Matrix;
+
+    #[test]
+    fn no_call_writes_2_gib_of_bf16_on_gfx950() {
+        let pieces = |architecture, dtype, m| {
+            let side = Matrix { column_major: false, leading: 1, batch_stride: 0 };
+            let (batch, n, k, deterministic, tf32) = (64, 1 << 15, 1, false, false);
+            let shape =
+                GemmShape { dtype, batch, m, n, k, lhs: side, rhs: side, deterministic, tf32 };
+            let [matrices, rows] = Errata::of(architecture).pieces(&shape);
+            [matrices.min(batch), rows.min(m)]
+        };
+        assert_eq!(pieces("gfx950", DataType::BF16, 1 << 15), [1, 1 << 14]);
+        assert_eq!(pieces("gfx950", DataType::BF16, 1 << 10), [31, 1 << 10]);
+        assert_eq!(pieces("gfx950", DataType::F16, 1 << 15), [64, 1 << 15]);
+        assert_eq!(pieces("gfx942", DataType::BF16, 1 << 15), [64, 1 << 15]);
     }
 }

@@ -111,14 +111,15 @@ impl Gemm {
         let at =
             |base: *mut c_void, index: usize| base.wrapping_byte_add(index * shape.dtype.size());
         let row_step = if shape.lhs.column_major { 1 } else { shape.lhs.leading };
-        let pieces = |all: usize| {
-            (0..all).step_by(errata.piece).map(move |first| (first, errata.piece.min(all - first)))
+        let pieces = |all: usize, most: usize| {
+            (0..all).step_by(most).map(move |first| (first, most.min(all - first)))
         };
+        let [most_matrices, most_rows] = errata.pieces(&shape);
         let mut state = state.lock();
         stream.device().in_library(|| {
             self.set_modes(&mut state)?;
-            for (matrix, matrices) in pieces(shape.batch) {
-                for (row, rows) in pieces(shape.m) {
+            for (matrix, matrices) in pieces(shape.batch, most_matrices) {
+                for (row, rows) in pieces(shape.m, most_rows) {
                     let operands = [
                         at(lhs, matrix * shape.lhs.batch_stride + row * row_step),
                         at(rhs, matrix * shape.rhs.batch_stride),
