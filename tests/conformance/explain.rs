@@ -8,6 +8,7 @@ use burn::tensor::{DType, Device, Tensor};
 use burn_miopen::engine::{Answer, Convolution, Engine, Failure, Planner};
 use burn_miopen::explain::{Explanation, Route};
 use burn_miopen::{DeviceBuilder, Search, Stats, explain, stats};
+use burn_miopen_backend::core::Winner;
 
 use crate::harness::*;
 
@@ -62,7 +63,9 @@ fn a_chain_is_one_node_and_edges_follow_the_data() {
 
 #[test]
 fn searches_timings_and_checks_are_no_nodes_and_a_refusal_is_told_each_time() {
-    let device = private(|settings| settings.plans.search = Search::Find);
+    let device = private(|settings| {
+        (settings.plans.search, settings.clock) = (Search::Find, Some(favouring(Winner::Vendor)));
+    });
     let source = &mut Source::new(device.clone());
     for groups in [1, 2] {
         let [first, second] = [(); 2].map(|()| explained(&device, layer(source, groups)));

@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 use std::thread;
 
-use burn::nn::BatchNormConfig;
+use burn::nn::{BatchNormConfig, LinearConfig};
 use burn::tensor::Distribution;
 
 use super::*;
@@ -144,7 +144,8 @@ fn a_closure_that_another_thread_works_for_is_rerun() {
     }
 
     let device = private(|_| {});
-    let draw = || Tensor::<1>::random([8], Distribution::Default, &device);
+    let lazy = LinearConfig::new(8, 8).init(&device);
+    let draw = || lazy.forward(Tensor::<2>::random([1, 8], Distribution::Default, &device));
     let mut graph = capture(&device, || elsewhere(draw));
     assert_ne!(values(replay(&mut graph)), values(replay(&mut graph)));
     assert_counted(&device, "graph capture", "another thread");

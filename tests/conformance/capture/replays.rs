@@ -72,7 +72,7 @@ fn a_long_graph_never_sees_a_stale_upload_and_replays_in_one_call() {
 
 #[test]
 fn a_training_step_that_updates_in_place_is_replayed() {
-    agree(|source| {
+    agree_on(&private(|_| {}), |source| {
         let input = source.float([2, 2, 6, 6], DType::F32);
         let weight = RefCell::new(source.float([3, 2, 3, 3], DType::F32));
         let mut graph = hardware(&source.device.clone(), || {

@@ -12,7 +12,7 @@ use foldhash::HashSet;
 use parking_lot::Mutex;
 
 use super::batch::{Extent, run_queue};
-use super::script::{HAS_HELPER, Source};
+use super::script::Moment;
 use super::{Executor, Node, Queue};
 
 /// Work that was captured on a device.
@@ -50,7 +50,6 @@ struct Watched {
 }
 
 /// Where a capture began.
-#[derive(Clone)]
 struct Start {
     /// The position of its first node.
     first: u64,
@@ -101,12 +100,12 @@ impl Watch {
         ended.map(|(_, start, interest)| (start, interest))
     }
 
-    /// The queues that are being captured and where they began, unless `own` is among them.
-    fn captures_beside(&self, own: &'static Queue) -> Vec<(&'static Queue, Start)> {
+    /// The queues that are being captured, unless `own` is among them.
+    fn captures_beside(&self, own: &'static Queue) -> Vec<&'static Queue> {
         if !self.is_on() || own.script.run() != 0 {
             return Vec::new();
         }
-        self.state.lock().captures.iter().map(|(queue, start, _)| (*queue, start.clone())).collect()
+        self.state.lock().captures.iter().map(|it| it.0).collect()
     }
 
     /// Oldest first. They stay weak, so that none counts as held because of this list.
@@ -132,7 +131,7 @@ impl Executor {
     pub(crate) fn prepare_capture(&self) {
         let queue = self.queue();
         self.discard_capture(queue);
-        queue.script.begin_warm_up(self.device.allocator().buffers_made());
+        queue.script.begin_warm_up(self.now(queue));
         self.watch.begin(queue, queue.next_position());
     }
 
@@ -141,7 +140,7 @@ impl Executor {
         self.discard_capture(queue);
         self.count_refusal(self.flush()).inspect_err(|_| _ = queue.script.end())?;
         self.device.vet_graphs();
-        queue.script.begin_recorded_run();
+        queue.script.begin_recorded_run(self.now(queue));
         self.watch.begin(queue, queue.next_position());
         self.device.begin_capture(&queue.faults);
         Ok(())
@@ -164,21 +163,20 @@ impl Executor {
 
     /// Tells other threads' captures that this one reads a value, in case it does so for them.
     pub(super) fn note_use(&self, own: &'static Queue, node: &Node) {
-        for (queue, start) in self.watch.captures_beside(own) {
-            let buffer = node.ready().map(|it| it.buffer_serial());
-            buffer.inspect(|&it| queue.script.note_borrowed(Source::Buffer(it)));
-            let is_new = node.position >= start.first || buffer >= Some(start.run_before.end);
-            if is_new && std::ptr::eq(node.queue, queue) {
-                self.device.invalidate_capture(&queue.faults, HAS_HELPER);
-            }
+        for queue in self.watch.captures_beside(own) {
+            queue.script.note_use_elsewhere(queue, node);
         }
     }
 
     /// Likewise, that it draws random numbers.
     pub(crate) fn note_draw(&self) {
-        for (queue, _) in self.watch.captures_beside(self.queue()) {
-            queue.script.note_borrowed(Source::RandomNumbers);
+        for queue in self.watch.captures_beside(self.queue()) {
+            queue.script.note_draw_elsewhere();
         }
+    }
+
+    pub(super) fn now(&self, queue: &Queue) -> Moment {
+        Moment { position: queue.next_position(), buffer: self.device.allocator().buffers_made() }
     }
 
     /// Launches the pending work that reads a value which is about to be overwritten, if a graph

@@ -147,7 +147,7 @@ impl Executor {
         let mut made = own.between_syncs.lock();
         *made = made.end..self.device.allocator().buffers_made();
         drop(made);
-        own.script.note_sync();
+        own.script.note_sync(self.now(own));
         self.device.synchronize()?;
         own.take_errors(&self.device)?;
         // One report stands for all the threads that have ended.

@@ -115,7 +115,7 @@ impl Operation<'_> {
             if !std::ptr::eq(input.node.queue, queue) && input.node.is_queued() {
                 executor.launch(&input.node);
             }
-            queue.script.note_operand(&input.node);
+            queue.script.note_operand(queue, &input.node);
             executor.note_use(queue, &input.node);
             inputs.push(input.node);
         }
