@@ -120,8 +120,7 @@ fn measure(case: Case, mode: &str, arguments: &ArgMatches) -> Vec<(&'static str,
         let finding =
             Settled::new(case, |it| (it.plans.search, it.plan_store) = (Search::Find, false));
         figures.push(("over_find", ours.over(finding)));
-        let apart = Settled::new(case, |it| it.driver_graphs = Some(false));
-        figures.push(("graphless_ms", ms / ours.over(apart)));
+        figures.push(("graphless_ms", ms / ours.over(Settled::without_graphs(case))));
     }
     describe(&mut ours, arguments);
     ours.close();

@@ -41,7 +41,17 @@ pub struct Round {
 }
 
 impl Settled {
-    pub fn new((model, case, dtype): Case, change: impl FnOnce(&mut Settings)) -> Self {
+    pub fn new(case: Case, change: impl FnOnce(&mut Settings)) -> Self {
+        Self::within(LONGEST_TUNING, case, change)
+    }
+
+    /// Takes the stored winners of an earlier run, and does not wait for more than that had.
+    pub fn without_graphs(case: Case) -> Self {
+        Self::within(Duration::ZERO, case, |it| it.driver_graphs = Some(false))
+    }
+
+    fn within(limit: Duration, case: Case, change: impl FnOnce(&mut Settings)) -> Self {
+        let (model, case, dtype) = case;
         let (device, handle) = device::open(dtype, change);
         let mut workload = Workload::new(model, case, &device);
         device.sync().expect("the weights are drawn");
@@ -51,7 +61,7 @@ impl Settled {
         run(WARM_UP_STEPS - 1);
         let (untuned_ms, mut untuned_runs) = (run(steps), 0);
         while untuned_runs < handle.core().untuned_runs() {
-            if start.elapsed() > LONGEST_TUNING {
+            if start.elapsed() > limit {
                 eprintln!("{} is timed before its tuning has settled", model.name);
                 break;
             }
