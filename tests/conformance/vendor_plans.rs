@@ -4,7 +4,8 @@ use burn::tensor::activation::{leaky_relu, relu, sigmoid, tanh};
 use burn::tensor::module::{batch_norm, batch_norm_train, conv2d};
 use burn::tensor::ops::ConvOptions;
 use burn::tensor::{DType, Tensor, TensorData};
-use burn_miopen::{Stats, stats};
+use burn_miopen::explain::Route;
+use burn_miopen::{Stats, explain, stats};
 
 use crate::harness::*;
 use crate::read;
@@ -24,7 +25,7 @@ fn counted(case: impl Fn(&mut Source) -> Vec<TensorData>) -> Stats {
 }
 
 /// The pattern ran as one vendor plan on the architectures that start with one of these names. On any
-/// other of AMD's it was refused, and that was counted once. On `host` that is no fallback.
+/// other it was refused, and that was counted once. On `host` that is no fallback.
 #[track_caller]
 fn assert_fused(stats: &Stats, architectures: &[&str]) {
     let refusals: u64 =
@@ -33,13 +34,9 @@ fn assert_fused(stats: &Stats, architectures: &[&str]) {
     if architectures.iter().any(|name| architecture.starts_with(name)) {
         assert_eq!((stats.fusion_plans, stats.vendor_calls.convolution_forward), (1, 0), "{stats}");
         assert!(refusals <= u64::from(platform() == Platform::Cuda), "{stats}");
-    } else if platform() == Platform::Cuda {
-        // What cuDNN answers here has not been recorded on a card.
-        let outcomes = stats.fusion_plans + refusals;
-        assert!(stats.fusion_plans <= 1 && (1..=2).contains(&outcomes), "{stats}");
     } else {
-        let counted = u64::from(platform() == Platform::Hip);
-        assert_eq!((stats.fusion_plans, stats.fusion_checks, refusals), (0, 0, counted), "{stats}");
+        let expected = (0, 0, on_a_gpu());
+        assert_eq!((stats.fusion_plans, stats.fusion_checks, refusals), expected, "{stats}");
     }
 }
 
@@ -92,7 +89,7 @@ fn a_grouped_convolution_is_never_given_to_a_miopen_fusion_plan() {
         let (x, weight) = (source.float([2, 8, 9, 9], F32), source.float([8, 2, 3, 3], F32));
         read![relu(convolve(x, weight, Some(source.float([8], F32))))]
     });
-    assert_fused(&stats, &[]);
+    assert_fused(&stats, &["sm_90"]);
 }
 
 #[test]
@@ -197,12 +194,17 @@ fn residual_block(source: &mut Source) -> Tensor<4> {
 
 #[test]
 fn a_norm_with_a_residual_and_a_relu_is_one_epilogue() {
-    let stats = counted(|source| read![residual_block(source)]);
+    let device = private(untuned);
+    let run = || agree_on(&device, |source| read![residual_block(source)]);
+    let (explanation, stats) = (explain(&device, run).unwrap().1, stats(&device));
+    let kernels = explanation.nodes().iter().filter(|it| it.route == Route::Kernel);
+    // cuDNN's f32 engines may skip padding, which a kernel then makes up for.
+    let kernels = kernels.filter(|it| platform() != Platform::Cuda || it.name != "padding_nan");
     // On `host`, two more unfold the input and put the product in place.
     assert_eq!(
-        (stats.vendor_calls.convolution_forward, stats.launches),
+        (stats.vendor_calls.convolution_forward, kernels.count() as u64),
         (on_a_gpu(), 3 - 2 * on_a_gpu()),
-        "{stats}"
+        "{explanation}"
     );
 }
 
